@@ -1,0 +1,34 @@
+PYTHON ?= python3
+# BIN= runs the targets in an environment of your own, which must be on PATH, and installs nothing.
+BIN ?= .venv/bin/
+INSTALLED = $(if $(BIN),.venv/.installed)
+CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
+
+.PHONY: install reproduce table test lint bench gpu-check
+
+install: $(INSTALLED)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --editable ".[dev]"
+	@touch $@
+
+reproduce: $(INSTALLED)
+	@$(BIN)cfg reproduce $(CHOICE)
+
+table: $(INSTALLED)
+	@$(BIN)cfg table $(CHOICE)
+
+test: $(INSTALLED)
+	$(BIN)python -m pytest
+
+lint: $(INSTALLED)
+	$(BIN)ruff check .
+	$(BIN)ruff format --check .
+	$(BIN)mypy
+
+bench: $(INSTALLED)
+	@$(BIN)python tests/benchmark.py $(CHOICE)
+
+gpu-check: $(INSTALLED)
+	$(BIN)python -m pytest -m gpu --durations=0

@@ -1,0 +1,1 @@
+"""Hydra configs and the figures printed in the paper."""

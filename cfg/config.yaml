@@ -1,0 +1,66 @@
+# Every key is explained by `cfg <verb> --help`. An experiment file overrides what it needs.
+defaults:
+  - _self_
+  - extractor: inception
+  - table: table1
+  - experiment: digits
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+experiment: ${hydra:runtime.choices.experiment}
+name: ${experiment}
+runs_dir: runs
+paper_table: null
+
+device: auto
+precision: auto
+compile: auto
+
+data:
+  public: null
+  path: null
+  resolution: ???
+  channels: 3
+  upright: true
+
+model:
+  channels: ???
+  multipliers: ???
+  blocks: ???
+  attention: ???
+  head_channels: 64
+  heads: null
+  dropout: 0.1
+
+p_uncond: 0.1
+train:
+  steps: ???
+  batch_size: ???
+  learning_rate: ???
+  warmup: ???
+  ema: 0.9999
+  clip_norm: 1.0
+  flip: true
+  seed: 0
+  precision: ${precision}
+  micro_batch: null
+  checkpoint_minutes: 10
+  preview_every: 5000
+
+guidance: cfg
+w: ${table.w}
+sampler: ancestral
+T: 256
+v: 0.3
+num_samples: 50000
+seed: 0
+sample_batch: null
+
+checkpoint: null
+classes: null
+out: samples.png
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false

@@ -1,0 +1,25 @@
+# @package _global_
+# The paper's Table 1. Tables list their departures from this file, so it spells out the whole protocol.
+paper_table: 1
+data: {resolution: 64, channels: 3, upright: false}
+model:
+  channels: 192
+  multipliers: [1, 2, 3, 4]
+  blocks: 3
+  attention: [32, 16, 8]
+  head_channels: 64
+  heads: null
+  dropout: 0.1
+train:
+  steps: 400000
+  batch_size: 2048
+  learning_rate: 3.0e-4
+  warmup: 10000
+  ema: 0.9999
+  clip_norm: 1.0
+  flip: true
+guidance: cfg
+sampler: ancestral
+T: 256  # The paper does not state it for this table.
+v: 0.3
+num_samples: 50000

@@ -1,0 +1,5 @@
+import sys
+
+from cfg_guidance.cli import main
+
+sys.exit(main())

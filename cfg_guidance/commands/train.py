@@ -1,0 +1,48 @@
+"""`cfg train`"""
+
+from cfg_guidance.data.cache import Dataset
+from cfg_guidance.data.prepare import prepare
+from cfg_guidance.runtime.console import say
+from cfg_guidance.runtime.device import Hardware, announce, choose_hardware
+from cfg_guidance.runtime.records import CheckpointRecord
+from cfg_guidance.runtime.store import Run, cache_folder
+from cfg_guidance.settings import Settings, spell
+from cfg_guidance.training.loop import train
+from cfg_guidance.training.recipe import recipe_of, refuse_other_data, resumable
+from cfg_guidance.training.trained import dataset_of, remember
+
+
+def run(settings: Settings) -> None:
+    hardware = choose_hardware(settings, settings.train.precision)
+    announce(settings, hardware)
+    train_all(settings, hardware)
+
+
+def train_all(settings: Settings, hardware: Hardware) -> None:
+    runs = {p_uncond: Run.at(settings, p_uncond) for p_uncond in settings.p_uncond}
+    # Every run is checked before the first one starts, which may take weeks.
+    records = {run: resumable(run, settings) for run in runs.values()}
+    dataset = shared_dataset(records, settings)
+    say(f"Data: {dataset.summary.describe()}")
+    for p_uncond, run in runs.items():
+        with run.training_lock():
+            record = resumable(run, settings)  # Again, since another process may have trained it meanwhile.
+            remember(run, settings)
+            if record and record.step == settings.train.steps:
+                say(f"p_uncond={spell(p_uncond)}: already trained for {record.step:,} steps")
+            else:
+                recipe = record.recipe if record else recipe_of(settings, p_uncond, dataset.summary)
+                refuse_other_data(run, recipe.data, dataset.summary)
+                train(run, recipe, dataset, settings, hardware)
+
+
+def shared_dataset(records: dict[Run, CheckpointRecord | None], settings: Settings) -> Dataset:
+    """What the settings name. With no data.path, runs that exist go on with the data they had."""
+    started = [(run, record) for run, record in records.items() if record]
+    if started and not settings.data.path:
+        dataset = dataset_of(*started[0], settings)
+    else:
+        dataset = prepare(settings.data, cache_folder(settings))
+    for run, record in started:
+        refuse_other_data(run, record.recipe.data, dataset.summary)
+    return dataset

@@ -1,0 +1,137 @@
+"""From the command line, through Hydra, to checked settings. No other module imports Hydra."""
+
+import difflib
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from itertools import islice
+from typing import Any, cast
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+from yaml import YAMLError
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.settings import Settings, known_keys, spell
+
+LIST_KEYS = {"w", "p_uncond", "T", "seed", "classes"}
+TEXT_KEYS = {"name", "runs_dir", "data.path", "extractor.weights", "checkpoint", "out"}
+SCALE_KEYS = {"guidance_scale", "cfg_scale", "scale"}
+LONGEST_LIST = 1000
+FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--config-dir", "-cd", "--config-name", "-cn", "--package", "-p"}
+FLAGS = {"--resolve", "--info", "-i"}
+
+
+def read_settings(arguments: list[str]) -> list[Settings]:
+    """The settings of each job, all checked before any runs. Empty when a flag such as --cfg did the work."""
+    flags, overrides = _split(arguments)
+    overrides = [_spell_for_hydra(override) for override in overrides]
+    if any(_parse(override).is_sweep_override() for override in overrides):
+        flags.append("--multirun")
+    jobs: list[Settings] = []
+
+    @hydra.main(config_path="pkg://cfg_guidance.cfg", config_name="config", version_base="1.3")
+    def collect(config: DictConfig) -> None:
+        values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        typed = [_parse(override).key_or_group for override in HydraConfig.get().overrides.task]
+        jobs.append(Settings(**values, typed=typed))
+
+    # Hydra reads sys.argv, prints errors unless told to raise them, and wants a folder that we have no use for.
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        folders = [f"hydra.{mode}.dir={_quote(scratch)}" for mode in ("run", "sweep")]
+        try:
+            with patch.object(sys, "argv", ["cfg", *overrides, *folders, *flags]):
+                collect()
+        except ValidationError as error:
+            raise UserError(_explain(error)) from None
+        except (HydraException, OmegaConfBaseException, YAMLError) as error:
+            raise UserError(_explain_composition(error)) from None
+    return jobs
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    flags, overrides, rest = [], [], iter(arguments)
+    for argument in rest:
+        if argument in ("-m", "--multirun"):
+            continue  # Lists are recognised without it.
+        if argument in FLAGS_WITH_A_VALUE:
+            flags += [argument, *islice(rest, 1)]
+        elif argument.partition("=")[0] in FLAGS | FLAGS_WITH_A_VALUE:
+            flags.append(argument)
+        elif argument.startswith("-") or "=" not in argument:
+            raise UserError(f"'{argument}' is not key=value. Write w=0.1,0.3 with no dashes or spaces")
+        else:
+            overrides.append(argument)
+    return flags, overrides
+
+
+def _spell_for_hydra(argument: str) -> str:
+    """Paths are quoted, and lists become one job's list, so that a sweep loads each model once."""
+    left, _, value = argument.partition("=")
+    key = left.lstrip("+~")
+    _check_key(key, value)
+    if not value:
+        raise UserError(f"{key}= has no value. Give it one, or leave it out")
+    if key in TEXT_KEYS:
+        already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        return argument if already_quoted or value == "null" else f"{left}={_quote(value)}"
+    if key == "classes" and not value.startswith("["):
+        return f"{left}=[{','.join(_quote(name.strip()) for name in value.split(','))}]"
+    if key in LIST_KEYS and (override := _parse(argument)).is_discrete_sweep():
+        values = list(islice(override.sweep_string_iterator(), LONGEST_LIST + 1))
+        if len(values) > LONGEST_LIST:
+            raise UserError(f"{argument} has more than {LONGEST_LIST} values. Give fewer")
+        return f"{left}=[{','.join(values)}]"
+    return argument
+
+
+def _check_key(key: str, value: str) -> None:
+    if key in SCALE_KEYS:
+        advice = "use w, which is one less"
+        with suppress(ValueError):
+            advice = "use w=" + ",".join(spell(float(scale) - 1) for scale in value.split(","))
+        raise UserError(f"{key} is not a setting. The guidance scale of other tools is 1 + w: {advice}")
+    keys = list(known_keys())
+    if key not in keys and not key.startswith(("hydra.", "hydra/")):
+        close = [known for known in keys if known.lower() == key.lower() or known.endswith(f".{key}")]
+        close += difflib.get_close_matches(key, keys)
+        guess = f" Did you mean {close[0]}?" if close else ""
+        raise UserError(f"{key} is not a setting.{guess} `cfg <verb> --help` lists them")
+
+
+def _parse(override: str) -> Any:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except OverrideParseException:
+        raise UserError(f"cannot read {override}. Lists look like w=0.1,0.3, with no spaces or last comma") from None
+
+
+def _quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if isinstance(first["input"], dict):  # A rule about several keys, which names them itself.
+        return f"{key} is missing from the config" if first["type"] == "missing" else reason
+    if first["type"] == "extra_forbidden":
+        return f"{key} is not a setting. Remove it from the config file"
+    meaning = known_keys().get(key)
+    return f"{key}={spell(first['input'])}: {reason}" + (f"\n  {key}: {meaning}" if meaning else "")
+
+
+def _explain_composition(error: Exception) -> str:
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        return f"{group}={choice} does not exist. Choose from {', '.join(error.options)}"
+    return "the config cannot be read: " + " ".join(str(error).split("Config search path")[0].split())

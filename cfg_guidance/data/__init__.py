@@ -1,0 +1,1 @@
+"""From images as users hold them to one memory-mapped array."""

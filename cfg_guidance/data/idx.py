@@ -1,0 +1,51 @@
+"""The IDX files of MNIST and Fashion-MNIST, gzipped or not."""
+
+import gzip
+import hashlib
+import re
+import zlib
+
+import numpy as np
+
+from cfg_guidance.data.source import Source, from_array
+from cfg_guidance.data.tree import Tree
+from cfg_guidance.errors import UserError
+
+IMAGES = re.compile(r"(^|[/-])train-images[-.]idx3-ubyte(\.gz)?$")
+LABELS = re.compile(r"(^|[/-])train-labels[-.]idx1-ubyte(\.gz)?$")
+# IDX files name no classes, and MNIST's have the same file names, so the set is known by its labels.
+FASHION_LABELS_SHA256 = "657fbd221bfc9f4198cc14b5619cc33ec57c58dd0e47af4d99d6650759e869a7"
+FASHION_CLASSES = [
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+]  # fmt: skip
+
+
+def holds_idx(tree: Tree) -> bool:
+    return any(IMAGES.search(name) for name in tree.names)
+
+
+def read_idx(tree: Tree) -> Source:
+    pixels, labels = _read_array(tree, IMAGES, 3), _read_array(tree, LABELS, 1)
+    if len(pixels) != len(labels):
+        raise UserError(f"{tree.path} has {len(pixels)} images and {len(labels)} labels. Use the files of one set")
+    numbers, ranks = np.unique(labels, return_inverse=True)
+    is_fashion = hashlib.sha256(labels.data).hexdigest() == FASHION_LABELS_SHA256
+    return from_array(pixels, ranks, FASHION_CLASSES if is_fashion else [str(number) for number in numbers])
+
+
+def _read_array(tree: Tree, pattern: re.Pattern[str], dimensions: int) -> np.ndarray:
+    names = [name for name in tree.names if pattern.search(name)]
+    if len({name.removesuffix(".gz") for name in names}) != 1:
+        raise UserError(
+            f"{tree.path} should hold one train-images-idx3-ubyte and one train-labels-idx1-ubyte. "
+            f"Of the {'images' if pattern is IMAGES else 'labels'} it has {', '.join(names) or 'none'}"
+        )
+    name, content = next(tree.read(names[:1]))
+    try:
+        content = gzip.decompress(content) if name.endswith(".gz") else content
+        magic, *shape = np.frombuffer(content, ">u4", 1 + dimensions).tolist()
+        if magic != 0x800 + dimensions:
+            raise ValueError("its header is not IDX's")
+        return np.frombuffer(content, np.uint8, offset=4 * (1 + dimensions)).reshape(shape)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise UserError(f"{name} in {tree.path} is damaged ({error}). Fetch it again") from None

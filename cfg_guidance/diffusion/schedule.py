@@ -1,0 +1,25 @@
+"""The forward process z = αx + σε, with the log signal-to-noise ratio λ as its only time."""
+
+import math
+
+import torch
+from torch import Tensor
+
+LOGSNR_MIN, LOGSNR_MAX = -20.0, 20.0
+
+
+def logsnr_at(u: Tensor) -> Tensor:
+    """λ = −2 log tan(au + b): λmax at u = 0, λmin at u = 1. Pass float64, as tan is steep near u = 1."""
+    b = math.atan(math.exp(-LOGSNR_MAX / 2))
+    a = math.atan(math.exp(-LOGSNR_MIN / 2)) - b
+    return -2 * torch.log(torch.tan(a * u + b))
+
+
+def sampling_levels(T: int) -> Tensor:
+    """T values of λ from λmin to λmax, evenly spaced in u."""
+    return logsnr_at(torch.linspace(1, 0, T, dtype=torch.float64))
+
+
+def alpha_sigma(logsnr: Tensor) -> tuple[Tensor, Tensor]:
+    """α² = sigmoid(λ) and σ² = sigmoid(−λ). Taking 1 − α² for σ² would round to zero at large λ."""
+    return torch.sigmoid(logsnr).sqrt(), torch.sigmoid(-logsnr).sqrt()

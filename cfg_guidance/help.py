@@ -1,0 +1,83 @@
+"""The text of `cfg --help` and `cfg <verb> --help`."""
+
+from typing import NamedTuple
+
+from cfg_guidance.settings import known_keys
+
+
+class Verb(NamedTuple):
+    summary: str
+    examples: list[str]
+    keys: list[str]
+
+
+PLACE = ["experiment", "name", "runs_dir"]
+MACHINE = ["device", "precision", "compile"]
+SAMPLING = ["p_uncond", "w", "T", "v", "sampler", "num_samples", "seed", "sample_batch"]
+VERBS = {
+    "reproduce": Verb(
+        "Train every model and score every cell of the experiment's table, skipping what is done.",
+        ["", "experiment=imagenet64 data.path=/data/imagenet"],
+        [*PLACE, "table", "data", "model", "train", *SAMPLING, "extractor", *MACHINE],
+    ),
+    "train": Verb(
+        "Train a model, or resume it.",
+        ["p_uncond=0.1", "p_uncond=0.1,0.2,0.5 train.steps=3000", "experiment=imagenet64_small data.path=photos"],
+        [*PLACE, "p_uncond", "data", "model", "train", *MACHINE],
+    ),
+    "sweep": Verb(
+        "Score FID and IS for each trained model, or for the p_uncond named.",
+        ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2"],
+        [*PLACE, *SAMPLING, "extractor", *MACHINE],
+    ),
+    "table": Verb(
+        "Render the results there are as tables and figures. Starts no work.",
+        ["", "experiment=imagenet64"],
+        [*PLACE, "table"],
+    ),
+    "sample": Verb(
+        "Draw a grid of samples, with a panel for each w.",
+        ["w=1 num_samples=64 out=x.png", "w=0,1,4 classes=3,7"],
+        [*PLACE, "checkpoint", "classes", "out", *SAMPLING, *MACHINE],
+    ),
+    "prepare": Verb(
+        "Turn images into the lossless cache. The other verbs do this when they need it.",
+        ["experiment=imagenet64 data.path=ILSVRC2012_img_train.tar"],
+        [*PLACE, "data"],
+    ),
+}
+HYDRA_FLAGS = "Hydra's flags work: `--cfg job` prints the settings, `--config-dir DIR` adds DIR/experiment/*.yaml."
+
+
+def overview() -> str:
+    return "\n\n".join(
+        [
+            'usage: cfg <verb> [key=value ...]\n\nRuns the experiments of "Classifier-Free Diffusion Guidance".',
+            _columns("Verbs", {name: verb.summary for name, verb in VERBS.items()}),
+            _examples([f"{name} {VERBS[name].examples[0]}" for name in ("train", "sweep", "table")]),
+            _keys([*PLACE, "data.path", "p_uncond", "w", "T", "num_samples", "seed", "device"]),
+            f"`cfg <verb> --help` lists all of a verb's keys.\n{HYDRA_FLAGS}",
+        ]
+    )
+
+
+def verb_help(name: str) -> str:
+    verb = VERBS[name]
+    examples = _examples([f"{name} {example}" for example in verb.examples])
+    return "\n\n".join([f"usage: cfg {name} [key=value ...]", verb.summary, examples, _keys(verb.keys), HYDRA_FLAGS])
+
+
+def _examples(commands: list[str]) -> str:
+    return "\n".join(["Examples:", *(f"  cfg {command}".rstrip() for command in commands)])
+
+
+def _keys(wanted: list[str]) -> str:
+    described = {key: text for key, text in known_keys().items() if text}
+    return _columns(
+        "Keys", {key: text for name in wanted for key, text in described.items() if f"{key}.".startswith(f"{name}.")}
+    )
+
+
+def _columns(title: str, rows: dict[str, str]) -> str:
+    width = max(map(len, rows))
+    return "\n".join([f"{title}:", *(f"  {name:{width}}  {text}" for name, text in rows.items())])

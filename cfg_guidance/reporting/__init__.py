@@ -1,0 +1,1 @@
+"""Tables and figures, from result records alone: nothing here imports torch."""

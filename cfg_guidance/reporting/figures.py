@@ -1,0 +1,70 @@
+"""The paper's figures for a panel: FID against IS, and samples by w on one seed."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from cfg_guidance.reporting.panels import Panel
+from cfg_guidance.reporting.paper import paper_beside
+from cfg_guidance.runtime.files import atomic
+from cfg_guidance.settings import spell
+
+LABELLED_W = (0, 0.3, 1, 2, 4)
+
+
+@matplotlib.rc_context({"text.parse_math": False})  # A $ in a class's name is only a $.
+def draw_figures(panel: Panel, folder: Path, suffix: str) -> list[Path]:
+    figures = {"fid_vs_is": _trade_off(panel), "samples_by_w": _samples(panel)}
+    paths = {folder / f"{name}{suffix}.png": figure for name, figure in figures.items() if figure}
+    for path, figure in paths.items():
+        with atomic(path) as partial:
+            figure.savefig(partial, dpi=150)
+    return list(paths)
+
+
+def _trade_off(panel: Panel) -> Figure:
+    figure = Figure(figsize=(6, 4.2), layout="constrained")
+    axes = figure.subplots()
+    fid, score = panel.estimates("fid"), panel.estimates("inception_score")
+    # Scores from another network are on another scale, and share no axes with the paper's.
+    paper = paper_beside(panel) if panel.first.extractor.standard else None
+    for i, column in enumerate(panel.columns):
+        label = f"{panel.layout.columns} = {spell(column)}"
+        if points := {w: (score[w, c].mean, fid[w, c].mean) for w, c in sorted(fid) if c == column}:
+            is_first = not axes.texts
+            axes.plot(*zip(*points.values(), strict=True), "o-", color=f"C{i}", markersize=4, label=label)
+            for w in [w for w in points if is_first and (w in LABELLED_W or len(points) <= len(LABELLED_W))]:
+                axes.annotate(f"w = {spell(w)}", points[w], (-5, 4), textcoords="offset points", ha="right", size=8)
+        if paper and (printed := [scores[::-1] for (_, c), scores in paper.cells.items() if c == column]):
+            axes.plot(*zip(*printed, strict=True), "--", color=f"C{i}", linewidth=1, label=f"the paper's, {label}")
+    axes.set(xlabel=panel.metric_label("IS"), ylabel=panel.metric_label("FID"))
+    axes.margins(0.12, 0.08)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    return figure
+
+
+def _samples(panel: Panel) -> Figure | None:
+    """From the column and seed that have the most values of w."""
+    series = defaultdict(list)
+    for path, cell in sorted(panel.cells.items(), key=lambda item: item[1].sampling.w):
+        if (preview := path.with_suffix(".png")).exists():
+            series[panel.column_of(cell), cell.sampling.seed].append((cell, preview))
+    if not series:
+        return None
+    (column, seed), rows = max(sorted(series.items()), key=lambda item: len(item[1]))
+    names, side = rows[0][0].preview_classes, panel.first.recipe.data.resolution
+
+    figure = Figure(figsize=(1.2 + 0.55 * max(len(names), 5), 1.3 + 0.55 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(np.vstack([np.asarray(Image.open(path).convert("RGB")) for _, path in rows]), interpolation="nearest")
+    axes.set_title(f"{panel.layout.columns} = {spell(column)}, seed {seed}", size=10)
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 5 else {}
+    axes.set_xticks(side * (np.arange(len(names)) + 0.5) - 0.5, [name[:20] for name in names], size=8, **slant)
+    axes.set_yticks(side * (np.arange(len(rows)) + 0.5) - 0.5, [f"w = {spell(c.sampling.w)}" for c, _ in rows], size=8)
+    axes.tick_params(length=0)
+    return figure

@@ -1,0 +1,105 @@
+"""Tables for the terminal, Markdown and LaTeX, and cells as CSV. Names that users chose stay text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from cfg_guidance.reporting.table import Entry, Table
+from cfg_guidance.runtime.records import Cell
+from cfg_guidance.settings import spell
+
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "↓": r"$\downarrow$",
+    "↑": r"$\uparrow$",
+    "±": r"$\pm$",
+}
+LEADING_COLUMNS = ["p_uncond", "T", "w", "fid", "is", "extractor", "num_samples", "sampler", "guidance", "nfe"]
+
+
+def print_table(table: Table) -> None:
+    rows = [row for section in table.sections for row in section]
+    width = max(len(value.text) for row in rows for entry in row[1:] for value in entry)
+    grid = rich.table.Table(*table.header, box=rich.box.HORIZONTALS, show_edge=False, header_style="")
+    for section in table.sections:
+        for (label,), *entries in section:
+            boxes = ([Text(value.text.rjust(width), "bold" * value.bold) for value in entry] for entry in entries)
+            grid.add_row(Text(label.text), *map(Text(" / ").join, boxes))
+        grid.add_section()
+    # Wide enough that a number is never cut short to fit.
+    Console(width=1000).print(Text(table.title), grid, *map(Text, table.notes), sep="\n")
+
+
+def to_markdown(table: Table) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _one_line(text))
+
+    rows = [[_join(entry, escape, "**{}**") for entry in row] for section in table.sections for row in section]
+    lines = [f"| {' | '.join(row)} |" for row in [table.header, ["---"] * len(table.header), *rows]]
+    return "\n".join([f"### {escape(table.title)}", "", *lines, "", *(f"- {escape(note)}" for note in table.notes), ""])
+
+
+def to_latex(table: Table) -> str:
+    def escape(text: str) -> str:
+        return _one_line(text).translate(str.maketrans(LATEX))
+
+    def line(boxes: Iterable[str]) -> str:
+        return " & ".join(boxes) + r" \\"
+
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}",
+        r"\centering\scriptsize" if len(table.header) > 3 else r"\centering",
+        rf"\caption{{{escape(table.title)}.}}",
+        rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
+        r"\toprule",
+        line(map(escape, table.header)),
+    ]
+    for section in table.sections:
+        lines += [r"\midrule", *(line(_join(entry, escape, r"\textbf{{{}}}") for entry in row) for row in section)]
+    notes = " ".join(map(escape, table.notes))
+    lines += [r"\bottomrule", r"\end{tabular}", rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}"]
+    return "\n".join([*lines, r"\end{table}", ""])
+
+
+def to_csv(cells: Iterable[Cell]) -> str:
+    """A row for each cell, at full precision, with its whole protocol."""
+    rows = [
+        dict.fromkeys(LEADING_COLUMNS)
+        | {"fid": cell.fid, "is": cell.inception_score, "nfe": cell.nfe, "fid_floor": cell.fid_floor}
+        | cell.protocol()
+        | {"data.source": cell.recipe.data.source, "weights.digest": cell.weights_digest}
+        | {"experiment": cell.experiment, "device": cell.device, "seconds": cell.seconds}
+        for cell in cells
+    ]
+    rows.sort(key=lambda row: [row[key] for key in ("p_uncond", "T", "w", "seed", "train.steps")])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(_csv_value, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def _csv_value(value: Any) -> Any:
+    if isinstance(value, str):  # A spreadsheet would run text that starts like a formula.
+        return re.sub(r"^(?=\s*[=+\-@])", "'", value)
+    return spell(value) if isinstance(value, list | bool) else value
+
+
+def _join(entry: Entry, escape: Callable[[str], str], bold: str) -> str:
+    return " / ".join(bold.format(escape(value.text)) if value.bold else escape(value.text) for value in entry)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -1,0 +1,63 @@
+"""The paper's own figures, and how a protocol departs from the paper's."""
+
+import csv
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from omegaconf import OmegaConf
+
+from cfg_guidance.reporting.panels import Panel
+from cfg_guidance.runtime.records import Cell
+from cfg_guidance.settings import flatten, spell
+
+CONFIGS = files("cfg_guidance.cfg")
+EXPERIMENTS = {1: "imagenet64", 2: "imagenet128"}
+COLUMNS = {1: "p_uncond", 2: "T"}
+IMAGENET_IMAGES, IMAGENET_CLASSES = 1_281_167, 1000
+
+
+class Scores(NamedTuple):
+    fid: float | None
+    inception_score: float | None
+
+
+class Paper(NamedTuple):
+    baselines: dict[str, Scores]
+    cells: dict[tuple[float, float], Scores]
+    """By (w, the value of the table's column)."""
+
+
+def paper_beside(panel: Panel) -> Paper | None:
+    """The paper's table that the panel stands for, if there is one with the panel's columns."""
+    number = panel.first.paper_table
+    if number is None or COLUMNS[number] != panel.layout.columns:
+        return None
+    paper = Paper({}, {})
+    for row in csv.DictReader((CONFIGS / "paper_tables.csv").read_text().splitlines()):
+        if int(row["table"]) == number:
+            scores = Scores(*(float(row[key]) if row[key] else None for key in ("fid", "is")))
+            if row["model"] == "CFG":
+                paper.cells[float(row["w"]), float(row[COLUMNS[number]])] = scores
+            else:
+                paper.baselines[row["model"]] = scores
+    return paper
+
+
+def departures(cell: Cell, number: int) -> list[str]:
+    """Each way in which the cell's protocol is not that of the paper's table."""
+    data, ours, found = cell.recipe.data, cell.protocol(), []
+    if (data.images, data.classes) != (IMAGENET_IMAGES, IMAGENET_CLASSES):
+        found.append(
+            f"data: {data.describe()}, not ImageNet's {IMAGENET_IMAGES:,} images in {IMAGENET_CLASSES:,} classes"
+        )
+    for key, value in _protocol(number).items():
+        if ours.get(key, value) != value and not (key == "v" and ours[key] is None):
+            found.append(f"{key}={spell(ours[key])}, not {spell(value)}")
+    if not cell.extractor.standard:
+        found.append(f"extractor: {cell.extractor.name}, not the 2015 Inception network")
+    return found
+
+
+def _protocol(number: int) -> dict[str, Any]:
+    config: Any = OmegaConf.create((CONFIGS / "experiment" / f"{EXPERIMENTS[number]}.yaml").read_text())
+    return flatten(OmegaConf.to_container(config))  # type: ignore[arg-type]

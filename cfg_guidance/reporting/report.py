@@ -1,0 +1,37 @@
+"""Everything that `cfg table` prints and writes for one experiment's folder."""
+
+from pathlib import Path
+
+from cfg_guidance.reporting.figures import draw_figures
+from cfg_guidance.reporting.formats import print_table, to_csv, to_latex, to_markdown
+from cfg_guidance.reporting.panels import split_into_panels
+from cfg_guidance.reporting.table import build_table
+from cfg_guidance.runtime.files import write_text
+from cfg_guidance.runtime.store import Run, step_of
+from cfg_guidance.settings import Layout
+
+
+def write_report(folder: Path, layout: Layout | None = None) -> bool:
+    """False if the folder has no results. The layout is by default that of the newest cell."""
+    cells, newest_steps = {}, {}
+    for run in Run.all_in(folder):
+        cells |= (found := run.cells())
+        newest_steps |= {
+            cell.recipe.p_uncond: max(map(step_of, run.checkpoints()), default=0) for cell in found.values()
+        }
+    if not cells:
+        return False
+    newest = max(cells.values(), key=lambda cell: cell.finished)
+    panels = split_into_panels(cells, layout or newest.layout)
+    tables = [build_table(folder.name, panel, newest_steps) for panel in panels]
+
+    print(f"Experiment {newest.experiment}, measured on {', '.join(sorted({cell.device for cell in cells.values()}))}")
+    for table in tables:
+        print()
+        print_table(table)
+    write_text(folder / "table.md", "\n".join(map(to_markdown, tables)))
+    write_text(folder / "table.tex", "\n".join(map(to_latex, tables)))
+    write_text(folder / "table.csv", to_csv(cells.values()))
+    drawn = [path for i, panel in enumerate(panels) for path in draw_figures(panel, folder, f"_{i + 1}" if i else "")]
+    print(f"\nWrote table.md, table.tex, table.csv, {', '.join(path.name for path in drawn)} in {folder}\n")
+    return True

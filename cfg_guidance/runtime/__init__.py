@@ -1,0 +1,1 @@
+"""The device, the disk and the terminal."""

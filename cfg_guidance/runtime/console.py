@@ -1,0 +1,19 @@
+"""Messages and progress bars that do not overwrite each other."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def say(message: str) -> None:
+    tqdm.write(message)
+    sys.stdout.flush()
+
+
+def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar with the rate and the time left. A log file gets a line twice a minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=label, total=total, unit=unit, initial=done, leave=False, dynamic_ncols=True,
+        delay=interval, mininterval=interval, maxinterval=30,
+    )  # fmt: skip

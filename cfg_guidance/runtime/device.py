@@ -1,0 +1,76 @@
+"""The device, its precision, and whether compiling for it pays."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+import torch
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.networks.plan import Plan
+from cfg_guidance.runtime.console import say
+from cfg_guidance.settings import Precision, Settings
+
+# Work, in activations times passes, past which compiling saves more time than it takes (docs/performance.md).
+WORTH_COMPILING = {"cuda": 4e12, "cpu": 3e11}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bf16: bool
+    compile: bool | None
+    """None leaves it to the size of the job."""
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bf16 else "fp32"
+
+    @property
+    def name(self) -> str:
+        if self.device.type == "cuda":
+            return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
+        return f"cpu ({torch.get_num_threads()} threads)"
+
+    def should_compile(self, plan: Plan, passes: int) -> bool:
+        if self.compile is not None:
+            return self.compile
+        return passes * sum(plan.activations) > WORTH_COMPILING[self.device.type] and _has_compiler(self.device)
+
+
+def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
+    device = _choose_device(settings.device)
+    if settings.compile is True and not _has_compiler(device):
+        raise UserError("compile=true needs a C++ compiler, and on a GPU Triton. Install them, or use compile=false")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        # What is meant to be fp32, the U-Net's head and the extractors, must not be rounded to TF32.
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
+    return Hardware(device, bf16, None if settings.compile == "auto" else settings.compile)
+
+
+def announce(settings: Settings, hardware: Hardware) -> None:
+    """The first line of a command's output."""
+    say(f"Experiment {settings.experiment} on {hardware.name}, {hardware.precision}")
+
+
+def _choose_device(name: str) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    chosen = {"auto": gpus[0] if gpus else "cpu", "cuda": "cuda:0"}.get(name, name)
+    if chosen not in ["cpu", *gpus]:
+        raise UserError(f"device={name} is not available. This machine has {', '.join(['cpu', *gpus])}")
+    return torch.device(chosen)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Native support only: emulated bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _has_compiler(device: torch.device) -> bool:
+    from torch.utils._triton import has_triton
+
+    return shutil.which(os.environ.get("CXX", "g++")) is not None and (device.type == "cpu" or has_triton())

@@ -1,0 +1,61 @@
+"""Downloads that are checked against a known hash."""
+
+import hashlib
+import shutil
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm.utils import CallbackIOWrapper
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.runtime.console import progress, say
+from cfg_guidance.runtime.files import atomic
+
+
+class Download(NamedTuple):
+    url: str
+    sha256: str
+    """The hash, or as much of its start as is published."""
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fetch(download: Download, folder: Path, *, or_else: str) -> Path:
+    """The file in `folder`, downloaded if it is not there. `or_else` is the way out that errors offer."""
+    path = folder / download.name
+    if path.exists():
+        if not digest_file(path).startswith(download.sha256):
+            raise UserError(
+                f"{path} is damaged: its SHA-256 should start {download.sha256}. "
+                f"Delete it to download it again, or {or_else}"
+            )
+        return path
+    say(f"Downloading {download.url}")
+    try:
+        with atomic(path) as partial:
+            _stream(download.url, partial)
+            if not digest_file(partial).startswith(download.sha256):
+                raise OSError(f"its SHA-256 should start {download.sha256}, and does not")
+    except (OSError, HTTPException) as error:
+        raise UserError(
+            f"cannot download {download.url} ({error}). Fetch it elsewhere and put it at {path}, or {or_else}"
+        ) from None
+    return path
+
+
+def _stream(url: str, path: Path) -> None:
+    with (
+        urllib.request.urlopen(url, timeout=60) as response,
+        progress(path.name, response.length or 0, "B") as bar,
+        path.open("wb") as file,
+    ):
+        shutil.copyfileobj(response, CallbackIOWrapper(bar.update, file, "write"))

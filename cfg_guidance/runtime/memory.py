@@ -1,0 +1,75 @@
+"""How many images to hold at once. The answer changes the speed and the rounding, never the experiment."""
+
+import math
+import resource
+from pathlib import Path
+
+import psutil
+import torch
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.networks.plan import Plan
+from cfg_guidance.runtime.device import Hardware
+
+GB = 1e9
+# Activations in one pass at which each device is already at full speed; more only costs memory.
+TRAINING_ENOUGH = {"cuda": 8e9, "cpu": 4e8}
+SAMPLING_ENOUGH = {"cuda": 1.6e10, "cpu": 3e7}
+
+
+def micro_batch(plan: Plan, hardware: Hardware, batch_size: int, chosen: int | None) -> int:
+    fixed = 24 * plan.weights  # fp32 weights, gradients, average, Adam's two moments, and working copies
+    per_image = 16 * sum(plan.activations)
+    fitting = _images_that_fit(hardware, "training", fixed, per_image)
+    enough = TRAINING_ENOUGH[hardware.device.type] / sum(plan.activations)
+    return min(chosen, batch_size) if chosen else _even_share(batch_size, min(fitting, enough))
+
+
+def sample_batch(plan: Plan, hardware: Hardware, num_samples: int, chosen: int | None) -> int:
+    """Samples in a guided batch, each of which takes two rows of the network's."""
+    per_image = 2 * 20 * max(plan.activations)
+    fitting = _images_that_fit(hardware, "sampling", 8 * plan.weights, per_image)
+    enough = SAMPLING_ENOUGH[hardware.device.type] / (2 * sum(plan.activations))
+    return min(chosen, num_samples) if chosen else _even_share(num_samples, min(fitting, max(enough, 2)))
+
+
+def free_memory(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    # Passing a container's or a Slurm job's limit kills the process without a word, so it counts too.
+    process = psutil.Process().memory_info()
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    limits = [limit - process.rss for limit in _cgroup_limits()]
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space - process.vms)
+    return min([psutil.virtual_memory().available, *limits])
+
+
+def _cgroup_limits() -> list[int]:
+    membership = Path("/proc/self/cgroup")
+    if not membership.exists():
+        return []
+    group = Path(membership.read_text().splitlines()[-1].rpartition(":")[2].lstrip("/"))
+    files = [Path("/sys/fs/cgroup") / level / "memory.max" for level in (group, *group.parents)]
+    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+
+
+def _images_that_fit(hardware: Hardware, job: str, fixed: float, per_image: float) -> float:
+    free = free_memory(hardware.device)
+    if free < fixed + per_image:
+        raise UserError(
+            f"too little memory: {job} this network needs about {(fixed + per_image) / GB:.1f} GB, and "
+            f"{hardware.device} has {free / GB:.1f} GB free. Free some, or use a larger device or a smaller "
+            "network (model.channels)"
+        )
+    return 0.85 * (free - fixed) / per_image
+
+
+def _even_share(total: int, most: float) -> int:
+    """The size of the fewest near-equal parts, none over the power of two below `most`.
+
+    The power of two keeps the answer steady while free memory wavers.
+    """
+    limit = 2 ** int(math.log2(max(most, 1)))
+    return math.ceil(total / math.ceil(total / limit))

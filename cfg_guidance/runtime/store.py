@@ -1,0 +1,74 @@
+"""Where things live under runs_dir."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.runtime.records import Cell, Sampling
+from cfg_guidance.settings import Settings, spell
+
+RUN_PREFIX = "p_uncond_"
+
+
+def content_key(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def cache_folder(settings: Settings) -> Path:
+    return settings.runs_dir / "cache"
+
+
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.stem.removeprefix("step_"))
+
+
+@dataclass(frozen=True)
+class Run:
+    """The folder of one model: its checkpoints, curves and cells."""
+
+    folder: Path
+
+    @classmethod
+    def at(cls, settings: Settings, p_uncond: float) -> "Run":
+        return cls(settings.runs_dir / settings.name / f"{RUN_PREFIX}{spell(p_uncond)}")
+
+    @classmethod
+    def all_in(cls, experiment_folder: Path) -> list["Run"]:
+        return [cls(folder) for folder in sorted(experiment_folder.glob(f"{RUN_PREFIX}*"))]
+
+    @property
+    def record_path(self) -> Path:
+        return self.folder / "run.json"
+
+    def checkpoint_path(self, step: int) -> Path:
+        return self.folder / "checkpoints" / f"step_{step:08d}.safetensors"
+
+    def checkpoints(self) -> list[Path]:
+        """Newest first."""
+        return sorted(self.folder.glob(f"checkpoints/step_{'[0-9]' * 8}.safetensors"), reverse=True)
+
+    def cell_path(self, sampling: Sampling, *, weights: str, extractor: str, reference: str) -> Path:
+        """Named by the digests of all that changes a cell's numbers, and of nothing else."""
+        key = content_key(sampling.model_dump(), weights, extractor, reference)
+        return self.folder / "cells" / f"w{spell(sampling.w)}_T{sampling.T}_seed{sampling.seed}_{key}.json"
+
+    def cells(self) -> dict[Path, Cell]:
+        return {path: Cell.read(path) for path in sorted(self.folder.glob("cells/w*.json"))}
+
+    @contextmanager
+    def training_lock(self) -> Iterator[None]:
+        """The system releases it when the process dies, however that happens."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.folder / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"another process is training {self.folder}. Wait for it, or use another name=") from None
+        with held:
+            yield

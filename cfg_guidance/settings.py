@@ -1,0 +1,186 @@
+"""Every setting, typed and checked. The descriptions are what `--help` prints."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Item = TypeVar("Item")
+Whole = Annotated[int, BeforeValidator(_no_boolean)]
+Count = Annotated[Whole, Field(ge=1, le=10**9)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
+Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_boolean)]
+Fraction = Annotated[Real, Field(ge=0, lt=1)]
+# Rounded so that range(0,1,0.1) names the same cells as 0,0.1,…; adding zero turns −0 into 0.
+Tidy = AfterValidator(lambda value: round(value, 12) + 0.0)
+Several = Annotated[
+    list[Item], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+Axis = Annotated[Several[Item], AfterValidator(lambda values: list(dict.fromkeys(values)))]
+Weight = Annotated[Real, Field(ge=-1, le=1000), Tidy]
+UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class DataSettings(Section):
+    public: Literal["digits", "fashion_mnist", "cifar10"] | None = Field(
+        description="the public set used when there is no data.path"
+    )
+    path: UserPath | None = Field(description="class folders, a tar of them, IDX files or CIFAR-10's binary files")
+    resolution: Count = Field(le=1024, description="side in pixels, after a centre crop and an area resize")
+    channels: Literal[1, 3] = Field(description="1 for greyscale, 3 for colour")
+    upright: bool = Field(description="turn photographs as their EXIF tag says")
+
+
+class Architecture(Section):
+    channels: Count = Field(ge=2, multiple_of=2, description="width of the first level")
+    multipliers: list[Count] = Field(min_length=1, description="width of each level, in units of model.channels")
+    blocks: Count = Field(le=100, description="residual blocks a level")
+    attention: list[Count] = Field(description="resolutions that have attention, as in [16,8]")
+    head_channels: Count = Field(description="channels an attention head")
+    heads: Count | None = Field(description="a fixed number of heads, in place of model.head_channels")
+    dropout: Fraction = Field(description="dropout rate in the residual blocks")
+
+
+class Optimisation(Section):
+    """The training settings that decide the weights at any step."""
+
+    batch_size: Count = Field(le=2**20, description="images an optimiser step, whatever the memory")
+    learning_rate: Real = Field(gt=0, description="Adam's rate, constant after the warm-up")
+    warmup: Whole = Field(ge=0, description="steps of linear warm-up")
+    ema: Fraction = Field(description="decay of the averaged weights, which are the ones sampled")
+    clip_norm: Real = Field(gt=0, description="largest gradient norm")
+    flip: bool = Field(description="mirror half of the images")
+    seed: Seed = Field(description="seed of the initial weights, the data order and the training noise")
+    precision: Precision = Field(description="as precision, for training alone")
+
+
+class TrainSettings(Optimisation):
+    steps: Count = Field(description="optimiser steps; a larger number continues a finished run")
+    micro_batch: Count | None = Field(description="images in memory at once; null picks what fits")
+    checkpoint_minutes: Real = Field(ge=0, description="time between checkpoints")
+    preview_every: Whole = Field(ge=0, description="steps between sample grids; 0 for none")
+
+
+class ExtractorSettings(Section):
+    network: Literal["inception", "classifier"]
+    weights: UserPath | None = Field(description="a file of Inception weights; null downloads the standard ones")
+
+    @model_validator(mode="after")
+    def _weights_belong_to_inception(self) -> Self:
+        if self.weights and self.network != "inception":
+            raise ValueError("extractor.weights is for the Inception network. Add extractor=inception")
+        return self
+
+
+class Layout(Section):
+    """The shape of a table: a row for each w, and a slash-separated column for each value of one key."""
+
+    columns: Literal["p_uncond", "T"]
+    values: Axis[Real]
+    w: Axis[Weight]
+
+
+class Settings(Section):
+    experiment: str = Field(description="digits, fashion_mnist, cifar10, imagenet64, imagenet128 or imagenet64_small")
+    name: str = Field(description="folder under runs_dir, to keep a variant apart; by default the experiment")
+    runs_dir: UserPath = Field(description="where checkpoints, results and caches go; by default ./runs")
+    paper_table: Literal[1, 2] | None
+
+    device: str = Field(description="auto (CUDA when present), cpu, cuda or cuda:1")
+    precision: Precision = Field(description="auto (bf16 where the hardware has it), bf16 or fp32")
+    compile: Literal["auto", True, False] = Field(description="torch.compile: auto (for long jobs), true or false")
+
+    data: DataSettings
+    model: Architecture
+    p_uncond: Axis[Annotated[Fraction, Tidy]] = Field(
+        description="probability of dropping a label in training; takes a list"
+    )
+    train: TrainSettings
+
+    guidance: Literal["cfg"]
+    w: Axis[Weight] = Field(description="guidance weight, 0 for none (other tools' scale is 1 + w); takes a list")
+    sampler: Literal["ancestral", "ddim"] = Field(description="ancestral (the paper's) or ddim")
+    T: Axis[Annotated[Whole, Field(ge=2, le=100_000)]] = Field(description="sampling steps; takes a list")
+    v: Real = Field(ge=0, le=1, description="the ancestral sampler's variance, from the smaller (0) to the larger (1)")
+    num_samples: Count = Field(le=1_000_000, description="samples for each w")
+    seed: Axis[Seed] = Field(description="seed of the sampling noise and labels; takes a list")
+    sample_batch: Count | None = Field(description="samples drawn at once; null picks what fits")
+    extractor: ExtractorSettings = Field(description="the network behind FID and IS: inception or classifier")
+    table: Layout = Field(description="table1 (columns of p_uncond) or table2 (columns of T)")
+
+    checkpoint: UserPath | None = Field(description="a lone checkpoint file, in place of a run")
+    classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
+    out: UserPath = Field(description="the PNG file to write")
+
+    typed: list[str] = []
+    """The keys given on the command line, as opposed to taken from a config file."""
+
+    @field_validator("name")
+    @classmethod
+    def _name_is_one_folder(cls, name: str) -> str:
+        if name.lower() in ("", "cache") or name.startswith(".") or "/" in name or not name.isprintable():
+            raise ValueError("should be a plain folder name, without / or a leading dot, and not 'cache'")
+        return name
+
+    @model_validator(mode="after")
+    def _network_fits_the_images(self) -> Self:
+        model, resolution = self.model, self.data.resolution
+        levels = len(model.multipliers)
+        if resolution % 2 ** (levels - 1):
+            raise ValueError(
+                f"data.resolution={resolution} cannot be halved between the {levels} levels of "
+                f"model.multipliers. Use a multiple of {2 ** (levels - 1)}, or fewer levels"
+            )
+        key, divisor = ("heads", model.heads) if model.heads else ("head_channels", model.head_channels)
+        for level, multiplier in enumerate(model.multipliers):
+            has_attention = resolution >> level in model.attention or level == levels - 1
+            if has_attention and (width := model.channels * multiplier) % divisor:
+                raise ValueError(
+                    f"model.{key}={divisor} does not divide the {width} channels of an attention block. "
+                    "Change it, or model.channels"
+                )
+        return self
+
+    def was_typed(self, key: str) -> bool:
+        """Whether the command line set this key, or a key inside it."""
+        return any(f"{typed}.".startswith(f"{key}.") for typed in self.typed)
+
+
+def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under the dotted keys that users type."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def spell(value: Any) -> str:
+    """A value as it is typed on the command line."""
+    if isinstance(value, list):
+        return f"[{','.join(map(spell, value))}]"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def known_keys(section: type[Section] = Settings, prefix: str = "") -> dict[str, str | None]:
+    """Every key that can be typed, with its description if users are meant to."""
+    keys: dict[str, str | None] = {}
+    for name, field in section.model_fields.items():
+        keys[prefix + name] = field.description
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            keys |= known_keys(field.annotation, f"{prefix}{name}.")
+    keys.pop("typed", None)
+    return keys

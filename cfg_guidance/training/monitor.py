@@ -1,0 +1,76 @@
+"""Watches a run: stops it if it diverges, and writes its curves and sample grids."""
+
+import time
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.evaluation.generate import draw
+from cfg_guidance.reporting.grids import tile
+from cfg_guidance.runtime.files import atomic
+from cfg_guidance.runtime.records import Sampling
+from cfg_guidance.runtime.store import Run
+from cfg_guidance.training.trainer import Trainer
+
+PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T = 10, 4, 32
+
+
+class Monitor:
+    def __init__(self, run: Run, trainer: Trainer):
+        self.run, self.trainer = run, trainer
+        # purge_step hides the points that an interrupted run logged after its last checkpoint.
+        self.writer = SummaryWriter(str(run.folder / "tensorboard"), purge_step=trainer.step + 1)
+        self.pending: list[Tensor] = []
+        self.since = time.monotonic()
+        self.loss = float("nan")
+
+    def flush(self) -> None:
+        """Checks and logs the pending steps. It waits for the device, so it is not called on every step."""
+        if not self.pending:
+            return
+        values, step = torch.stack(self.pending).cpu(), self.trainer.step
+        if not (finite := values.isfinite().all(dim=1)).all():
+            raise UserError(
+                f"training diverged: the loss or its gradient is not finite at step "
+                f"{step - len(values) + 1 + int(finite.int().argmin())}. Checkpoints from before it are kept. "
+                "Try a lower train.learning_rate, or precision=fp32, under another name="
+            )
+        self.loss, norm = values.mean(dim=0).tolist()
+        images = len(values) * self.trainer.recipe.train.batch_size
+        curves = {
+            "loss": self.loss,
+            "gradient_norm": norm,
+            "learning_rate": self.trainer.optimizer.param_groups[0]["lr"],
+            "images_per_second": images / (time.monotonic() - self.since),
+        }
+        for name, value in curves.items():
+            self.writer.add_scalar(f"train/{name}", value, step)
+        self.pending, self.since = [], time.monotonic()
+
+    def preview(self, v: float) -> None:
+        """A column for each of the first classes, from the same noise every time."""
+        trainer, recipe = self.trainer, self.trainer.recipe
+        columns = min(recipe.data.classes, PREVIEW_CLASSES)
+        labels = torch.arange(columns).repeat(PREVIEW_ROWS)
+        sampling = Sampling(
+            guidance="cfg",
+            w=1 if recipe.p_uncond else 0,
+            sampler="ancestral",
+            T=PREVIEW_T,
+            v=v,
+            num_samples=len(labels),
+            seed=0,
+            precision="bf16" if trainer.ema.bf16 else "fp32",
+        )
+        pixels = torch.cat(list(draw(trainer.ema, sampling, labels, trainer.micro_batch))).cpu()
+        grid = tile(pixels.numpy(), columns)
+        with atomic(self.run.folder / "samples" / f"step_{trainer.step:08d}.png") as partial:
+            grid.save(partial)
+        self.writer.add_image("samples", np.asarray(grid.convert("RGB")), trainer.step, dataformats="HWC")
+        self.since = time.monotonic()
+
+    def close(self) -> None:
+        self.writer.close()
