@@ -20,7 +20,7 @@ table: $(INSTALLED)
 	@$(BIN)cfg table $(CHOICE)
 
 test: $(INSTALLED)
-	$(BIN)python -m pytest
+	CUDA_VISIBLE_DEVICES= $(BIN)python -m pytest
 
 lint: $(INSTALLED)
 	$(BIN)ruff check .

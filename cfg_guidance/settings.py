@@ -153,6 +153,10 @@ class Settings(Section):
                 )
         return self
 
+    def with_typed(self, values: dict[str, Any]) -> Self:
+        """As if the command line had set these top-level keys too."""
+        return self.model_validate(self.model_dump() | values | {"typed": [*self.typed, *values]})
+
     def was_typed(self, key: str) -> bool:
         """Whether the command line set this key, or a key inside it."""
         return any(f"{typed}.".startswith(f"{key}.") for typed in self.typed)

@@ -10,10 +10,8 @@ from cfg_guidance.training.trained import trained_runs
 
 
 def run(settings: Settings) -> None:
-    values = settings.model_dump() | {"typed": [*settings.typed, "p_uncond", settings.table.columns]}
-    if not settings.was_typed(settings.table.columns):
-        values[settings.table.columns] = settings.table.values
-    settings = Settings(**values)
+    columns = {} if settings.was_typed(settings.table.columns) else {settings.table.columns: settings.table.values}
+    settings = settings.with_typed({"p_uncond": settings.p_uncond} | columns)
     hardware = choose_hardware(settings, settings.train.precision)
     announce(settings, hardware)
 

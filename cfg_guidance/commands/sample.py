@@ -6,7 +6,7 @@ import torch
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import balanced_labels
-from cfg_guidance.evaluation.sampler import Sampler, sampling_jobs
+from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
 from cfg_guidance.reporting.grids import side_by_side, tile
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import announce, choose_hardware
@@ -23,7 +23,7 @@ LARGEST_GRID = 10_000
 def run(settings: Settings) -> None:
     defaults = {key: value for key, value in DEFAULTS.items() if not settings.was_typed(key)}
     checkpoint, settings = _choose_checkpoint(settings)
-    settings, record = settings.model_copy(update=defaults), checkpoint.record
+    settings, record = settings.with_typed(defaults), checkpoint.record
     hardware = choose_hardware(settings, settings.precision)
     announce(settings, hardware)
     jobs = sampling_jobs(settings, hardware, record.recipe.p_uncond)
@@ -33,7 +33,7 @@ def run(settings: Settings) -> None:
         raise UserError(f"a grid holds at most {LARGEST_GRID:,} images. Lower num_samples")
     chosen = [_class_number(str(wanted), record.class_names) for wanted in settings.classes or []]
 
-    sampler, panels = Sampler(checkpoint, jobs, hardware, settings.sample_batch), []
+    sampler, panels = Sampler(checkpoint, settings, hardware, count_passes(jobs)), []
     for job in jobs:
         if chosen:
             labels = torch.tensor(chosen)[torch.arange(job.num_samples) % len(chosen)]
@@ -50,7 +50,7 @@ def _choose_checkpoint(settings: Settings) -> tuple[Checkpoint, Settings]:
     if settings.checkpoint:
         checkpoint = Checkpoint.open(settings.checkpoint)
         own = {"experiment": checkpoint.record.experiment, "T": [checkpoint.record.T], "v": checkpoint.record.v}
-        return checkpoint, settings.model_copy(update={key: own[key] for key in own if key not in settings.typed})
+        return checkpoint, settings.with_typed({key: own[key] for key in own if key not in settings.typed})
     if len(settings.p_uncond) > 1:
         raise UserError("cfg sample draws from one model. Give one p_uncond")
     runs = trained_runs(settings)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -27,7 +28,7 @@ def balanced_labels(num_samples: int, classes: int, seed: int) -> Tensor:
 def draw(network: UNet, sampling: Sampling, labels: Tensor, batch_size: int) -> Iterator[Tensor]:
     """Sample i has label i, and noise that depends on the seed and i alone."""
     device = next(network.parameters()).device
-    step: Step = ddim_step if sampling.sampler == "ddim" else partial(ancestral_step, v=sampling.v)
+    step: Step = ddim_step if sampling.sampler == "ddim" else partial(ancestral_step, v=cast(float, sampling.v))
     # A compiled network should see one batch size throughout, so without guidance a batch holds twice the
     # samples, and the last one is padded.
     size = batch_size * 2 // passes_per_step(sampling.w)

@@ -37,13 +37,17 @@ def sampling_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> li
     ]
 
 
+def count_passes(jobs: list[Sampling]) -> int:
+    return sum(job.num_samples * job.T * passes_per_step(job.w) for job in jobs)
+
+
 class Sampler:
-    def __init__(self, checkpoint: Checkpoint, jobs: list[Sampling], hardware: Hardware, batch_size: int | None):
+    def __init__(self, checkpoint: Checkpoint, settings: Settings, hardware: Hardware, passes: int):
         self.record, self.hardware = checkpoint.record, hardware
         plan = self.record.recipe.plan
-        self.batch_size = memory.sample_batch(plan, hardware, jobs[0].num_samples, batch_size)
+        self.batch_size = memory.sample_batch(plan, hardware, settings.num_samples, settings.sample_batch)
         self.network = checkpoint.network().place(hardware.device, bf16=hardware.bf16).freeze()
-        if hardware.should_compile(plan, sum(job.num_samples * job.T * passes_per_step(job.w) for job in jobs)):
+        if hardware.should_compile(plan, passes):
             self.network.compile_blocks()
 
     def draw(self, sampling: Sampling, labels: Tensor) -> Iterator[Tensor]:

@@ -7,13 +7,15 @@ from cfg_guidance.reporting.formats import print_table, to_csv, to_latex, to_mar
 from cfg_guidance.reporting.panels import split_into_panels
 from cfg_guidance.reporting.table import build_table
 from cfg_guidance.runtime.files import write_text
+from cfg_guidance.runtime.records import Cell
 from cfg_guidance.runtime.store import Run, step_of
 from cfg_guidance.settings import Layout
 
 
 def write_report(folder: Path, layout: Layout | None = None) -> bool:
     """False if the folder has no results. The layout is by default that of the newest cell."""
-    cells, newest_steps = {}, {}
+    cells: dict[Path, Cell] = {}
+    newest_steps: dict[float, int] = {}
     for run in Run.all_in(folder):
         cells |= (found := run.cells())
         newest_steps |= {

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.runtime.records import Cell, Sampling
+from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummary, Sampling
 from cfg_guidance.settings import Settings, spell
 
 RUN_PREFIX = "p_uncond_"
@@ -54,9 +54,9 @@ class Run:
         """Newest first."""
         return sorted(self.folder.glob(f"checkpoints/step_{'[0-9]' * 8}.safetensors"), reverse=True)
 
-    def cell_path(self, sampling: Sampling, *, weights: str, extractor: str, reference: str) -> Path:
-        """Named by the digests of all that changes a cell's numbers, and of nothing else."""
-        key = content_key(sampling.model_dump(), weights, extractor, reference)
+    def cell_path(self, sampling: Sampling, record: CheckpointRecord, extractor: ExtractorSummary) -> Path:
+        """Named by a hash of all that changes a cell's numbers, and of nothing else."""
+        key = content_key(sampling.model_dump(), record.weights_digest, extractor.digest, record.recipe.data.digest)
         return self.folder / "cells" / f"w{spell(sampling.w)}_T{sampling.T}_seed{sampling.seed}_{key}.json"
 
     def cells(self) -> dict[Path, Cell]:

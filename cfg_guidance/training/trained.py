@@ -74,8 +74,7 @@ def _open(run: Run, settings: Settings) -> TrainedRun:
     typed = {key: change for key, change in changes.items() if key in [*settings.typed, "experiment"]}
     refuse_changes(run, typed, "or train a model with those settings first")
     recalled = {key: value for key, value in _recall(run).items() if key != "data" and not settings.was_typed(key)}
-    typed_keys = [*settings.typed, *recalled]
-    return TrainedRun(run, checkpoint, Settings(**settings.model_dump() | recalled | {"typed": typed_keys}))
+    return TrainedRun(run, checkpoint, settings.with_typed(recalled))
 
 
 def _recall(run: Run) -> dict[str, Any]:

@@ -1,0 +1,64 @@
+import functools
+import http.server
+import shutil
+import threading
+
+import pytest
+from helpers import TINY, Outcome, seeded_inception_weights
+from hypothesis import settings
+
+from cfg_guidance.cli import main
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cfg(tmp_path, monkeypatch, capsys):
+    """Runs a command line in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch_home"))
+
+    def run(line, *more, fails=False):
+        capsys.readouterr()
+        code = main([*line.split(), *map(str, more)])
+        outcome = Outcome(*capsys.readouterr())
+        assert code == int(fails), outcome
+        assert not fails or outcome.err.count("error: ") == 1, outcome
+        return outcome
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained_once(tmp_path_factory):
+    runs = tmp_path_factory.mktemp("trained") / "runs"
+    assert main(["train", *TINY.split(), "T=4", "num_samples=20", f"runs_dir={runs}"]) == 0
+    assert main(["sweep", "w=2", "device=cpu", f"runs_dir={runs}"]) == 0
+    shutil.rmtree(runs / "digits/p_uncond_0.1/cells")
+    return runs
+
+
+@pytest.fixture
+def trained(trained_once, tmp_path):
+    """The folder of a tiny run on digits under ./runs, with its scoring classifier in the cache and no cells."""
+    shutil.copytree(trained_once, tmp_path / "runs")
+    return tmp_path / "runs/digits/p_uncond_0.1"
+
+
+@pytest.fixture(scope="session")
+def inception_weights(tmp_path_factory):
+    return seeded_inception_weights(tmp_path_factory.mktemp("inception") / "seeded.pth")
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A folder, and the loopback URL that serves it."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as listening:
+        threading.Thread(target=listening.serve_forever, args=[0.01], daemon=True).start()
+        yield folder, f"http://127.0.0.1:{listening.server_port}"
+        listening.shutdown()

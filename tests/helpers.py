@@ -1,0 +1,92 @@
+"""What several test files and the benchmark build on."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from PIL import Image
+from torch_fidelity import FeatureExtractorInceptionV3
+
+from cfg_guidance.config import read_settings
+from cfg_guidance.runtime.records import DataSummary
+from cfg_guidance.training.recipe import recipe_of
+
+TINY = "model.channels=8 model.head_channels=8 train.steps=6 train.batch_size=8 train.warmup=2 device=cpu"
+
+
+class Outcome(NamedTuple):
+    out: str
+    err: str
+
+
+def settings_for(line=""):
+    (settings,) = read_settings(line.split())
+    return settings
+
+
+def recipe_for(line="", classes=10):
+    settings = settings_for(line)
+    shape = settings.data.model_dump(include={"resolution", "channels", "upright"})
+    data = DataSummary(digest="0" * 64, source="made up", images=100, classes=classes, resize="area", **shape)
+    return recipe_of(settings, settings.p_uncond[0], data)
+
+
+def perturb(network, seed=0):
+    """Moves every weight, since a new network's zeroed layers hide all that is behind them."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for weight in network.parameters():
+            deviation = 0.1 if weight.ndim == 1 else 0.5 / weight[0].numel() ** 0.5
+            weight += deviation * torch.randn(weight.shape, generator=generator).to(weight.device)
+    return network
+
+
+def relative_error(ours, exact):
+    return float((ours.double().cpu() - exact.double().cpu()).norm() / exact.double().norm())
+
+
+def textures(count, side, seed):
+    """uint8 colour images, N × 3 × side × side, of varied grain, colour and contrast."""
+    random = np.random.default_rng(seed)
+    images = []
+    for _ in range(count):
+        grain = random.integers(2, side + 1)
+        coarse = random.uniform(40, 215, 3) + random.uniform(5, 90) * random.normal(size=(grain, grain, 3))
+        images.append(np.asarray(Image.fromarray(coarse.clip(0, 255).astype(np.uint8)).resize((side, side))))
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous()
+
+
+def write_classes(folder, classes=("cat", "dog"), each=4, side=8, seed=0):
+    """Class folders of PNG files. Returns their pixels, class by class."""
+    images = textures(len(classes) * each, side, seed)
+    for i, image in enumerate(images):
+        path = Path(folder) / classes[i // each] / f"{i % each:04d}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.permute(1, 2, 0).numpy()).save(path)
+    return images.numpy()
+
+
+def seeded_inception_weights(path):
+    """Random weights with batch norms fitted to some images. Without that, all images get the same features."""
+    torch.manual_seed(0)
+    with patch("torch.load"), patch.object(FeatureExtractorInceptionV3, "load_state_dict"):
+        network = FeatureExtractorInceptionV3("inception-v3-compat", ["2048"], "no file")
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    network.train()(textures(8, 16, seed=99))
+    network.fc.weight.mul_(20)
+    torch.save(network.state_dict(), path)
+    return path
+
+
+def table_rows(name="digits"):
+    with Path(f"runs/{name}/table.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

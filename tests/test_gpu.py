@@ -1,0 +1,94 @@
+"""All that needs a GPU: `make gpu-check`. Without one these fail, so that a skip is never taken for a pass."""
+
+import copy
+
+import pytest
+import torch
+from helpers import perturb, recipe_for, relative_error, settings_for, table_rows, textures, write_classes
+
+from cfg_guidance.diffusion.noise import Noise, Purpose
+from cfg_guidance.evaluation.inception import load_inception
+from cfg_guidance.networks.unet import UNet
+from cfg_guidance.runtime.device import Hardware, choose_hardware
+from cfg_guidance.training.trainer import Trainer
+
+pytestmark = pytest.mark.gpu
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def cuda():
+    assert torch.cuda.is_available(), "make gpu-check needs a CUDA device"
+    return choose_hardware(settings_for(), "auto").device
+
+
+def test_noise_is_the_same_as_on_the_cpu(cuda):
+    draws = [Noise(3, Purpose.SAMPLING, torch.arange(64, device=device)).normal(3, 64, 64) for device in (CPU, cuda)]
+    assert torch.allclose(draws[0], draws[1].cpu(), atol=1e-6)
+
+
+def test_the_296m_network_in_fp32_and_bf16_agrees_with_the_cpu(cuda):
+    exact = perturb(UNet.of(recipe_for("experiment=imagenet64"))).place(CPU, bf16=False).freeze()
+    inputs = torch.randn(2, 3, 64, 64), torch.tensor([-20.0, 2.0]), torch.tensor([3, 10])
+    expected = exact(*inputs)
+    for bf16, tolerance in [(False, 1e-4), (True, 3e-2)]:
+        network = copy.deepcopy(exact).place(cuda, bf16=bf16).freeze()
+        assert relative_error(network(*(each.to(cuda) for each in inputs)), expected) < tolerance
+
+
+def test_compiled_bf16_gradients_and_outputs_agree_with_fp32_on_the_cpu(cuda):
+    exact = perturb(UNet.of(recipe_for("model.channels=64"))).place(CPU, bf16=False)
+    fast = copy.deepcopy(exact).place(cuda, bf16=True)
+    fast.compile_blocks()
+    inputs = torch.randn(16, 1, 8, 8), torch.linspace(-20, 20, 16), torch.arange(16) % 11
+    expected, found = exact(*inputs), fast(*(each.to(cuda) for each in inputs))
+    expected.square().mean().backward()
+    found.square().mean().backward()
+    assert relative_error(found.detach(), expected.detach()) < 3e-2
+    gradients = [torch.cat([weight.grad.flatten() for weight in each.parameters()]) for each in (fast, exact)]
+    assert relative_error(*gradients) < 3e-2
+
+
+def test_a_training_step_never_waits_for_the_device(cuda):
+    trainer = Trainer(recipe_for("train.batch_size=8 train.flip=true"), Hardware(cuda, True, False), micro_batch=4)
+    batch = textures(8, 8, 0)[:, :1].to(cuda), torch.arange(8, device=cuda)
+    trainer.update(*batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = trainer.update(*batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert result.isfinite().all()
+
+
+def test_inception_is_true_fp32(cuda, inception_weights):
+    images = textures(8, 64, 0)
+    features = [load_inception(inception_weights, device).network(images.to(device))[0] for device in (cuda, CPU)]
+    assert relative_error(*features) < 1e-3
+
+
+def test_digits_resume_on_the_gpu_and_show_the_trade_off(cfg):
+    assert "Experiment digits on cuda:0" in cfg("train train.steps=20 device=cuda").out
+    assert "steps 21 to 40" in cfg("train train.steps=40 device=cpu").out
+    assert "steps 41 to 800" in cfg("train train.steps=800").out
+    cfg("sweep w=0.1,4")
+    cfg("table")
+    weak, strong = table_rows()
+    assert float(weak["fid"]) < 10 < float(strong["fid"])
+    assert 8.5 < float(weak["is"]) < float(strong["is"])
+
+
+@pytest.mark.parametrize(("experiment", "side"), [("imagenet64", 64), ("imagenet128", 128)])
+def test_the_papers_networks_train_at_the_papers_batch_and_fill_a_cell(cfg, inception_weights, experiment, side):
+    write_classes("images", each=32, side=side)
+    cfg(f"train experiment={experiment} data.path=images train.steps=1 compile=false")
+    cfg(f"sweep experiment={experiment} w=0.3 T=2 num_samples=512 extractor.weights={inception_weights}")
+    assert "Departure from the paper: train.steps=1," in cfg("table").out
+    assert float(table_rows(experiment)[0]["fid"]) > 0
+
+
+def test_a_batch_that_does_not_fit_gets_one_message(cfg):
+    write_classes("images", side=64)
+    outcome = cfg("train experiment=imagenet64 data.path=images train.micro_batch=2048 compile=false", fails=True)
+    assert "out of memory" in outcome.err
+    assert "train.micro_batch" in outcome.err
