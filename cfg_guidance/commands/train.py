@@ -21,28 +21,29 @@ def run(settings: Settings) -> None:
 def train_all(settings: Settings, hardware: Hardware) -> None:
     runs = {p_uncond: Run.at(settings, p_uncond) for p_uncond in settings.p_uncond}
     # Every run is checked before the first one starts, which may take weeks.
-    records = {run: resumable(run, settings) for run in runs.values()}
-    dataset = shared_dataset(records, settings)
+    found = {run: resumable(run, settings) for run in runs.values()}
+    dataset = _shared_dataset({run: start.record for run, start in found.items() if start}, settings)
     say(f"Data: {dataset.summary.describe()}")
     for p_uncond, run in runs.items():
         with run.training_lock():
-            record = resumable(run, settings)  # Again, since another process may have trained it meanwhile.
+            start = found[run]
+            if run.checkpoints()[:1] != ([start.path] if start else []):  # Another process trained it meanwhile.
+                start = resumable(run, settings)
+            recipe = start.record.recipe if start else recipe_of(settings, p_uncond, dataset.summary)
+            refuse_other_data(run, recipe.data, dataset.summary)
             remember(run, settings)
-            if record and record.step == settings.train.steps:
-                say(f"p_uncond={spell(p_uncond)}: already trained for {record.step:,} steps")
+            if start and start.record.step == settings.train.steps:
+                say(f"p_uncond={spell(p_uncond)}: already trained for {start.record.step:,} steps")
             else:
-                recipe = record.recipe if record else recipe_of(settings, p_uncond, dataset.summary)
-                refuse_other_data(run, recipe.data, dataset.summary)
-                train(run, recipe, dataset, settings, hardware)
+                train(run, recipe, start, dataset, settings, hardware)
 
 
-def shared_dataset(records: dict[Run, CheckpointRecord | None], settings: Settings) -> Dataset:
+def _shared_dataset(started: dict[Run, CheckpointRecord], settings: Settings) -> Dataset:
     """What the settings name. With no data.path, runs that exist go on with the data they had."""
-    started = [(run, record) for run, record in records.items() if record]
     if started and not settings.data.path:
-        dataset = dataset_of(*started[0], settings)
+        dataset = dataset_of(*next(iter(started.items())), settings)
     else:
         dataset = prepare(settings.data, cache_folder(settings))
-    for run, record in started:
+    for run, record in started.items():
         refuse_other_data(run, record.recipe.data, dataset.summary)
     return dataset

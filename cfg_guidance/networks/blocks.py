@@ -1,7 +1,7 @@
 """The blocks of the ADM U-Net (Dhariwal & Nichol 2021)."""
 
 import math
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -20,16 +20,38 @@ def zeroed(layer: Layer) -> Layer:
 
 
 class Norm(nn.GroupNorm):
-    """GroupNorm in 32 groups, or in as many of those as divide the channels."""
+    """GroupNorm(x) · (1 + scale) + shift, in 32 groups or in as many of those as divide the channels.
+
+    Written out, because torch's own kernels transpose channels-last memory or crawl over it. Summing each
+    channel first reads memory in order, and leaves one multiply-add for each value.
+    """
 
     def __init__(self, channels: int):
         super().__init__(math.gcd(32, channels), channels)
 
+    def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:
+        def group_mean(values: Tensor) -> Tensor:
+            groups = values.sum(dim=(2, 3)).view(len(x), self.num_groups, -1)
+            return groups.mean(dim=2, keepdim=True).expand_as(groups).flatten(1) / math.prod(x.shape[2:])
+
+        values = x.float()
+        mean = group_mean(values)
+        variance = (group_mean(values * values) - mean * mean).clamp(min=0)
+        gain = self.weight * torch.rsqrt(variance + self.eps)
+        offset = self.bias - mean * gain
+        if modulation is not None:
+            scale, shift = modulation.float().chunk(2, dim=1)
+            gain, offset = gain * (1 + scale), offset * (1 + scale) + shift
+        return torch.addcmul(offset[:, :, None, None], values, gain[:, :, None, None]).to(x.dtype)
+
+
+class Upsample(nn.Module):
+    """Nearest, by two. As a broadcast its gradient is a sum, where nn.Upsample compiles to a slow scatter."""
+
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and self.num_channels < 192 and not torch.compiler.is_compiling():
-            # The CPU's channels-last kernel is up to ten times slower than two copies when groups are narrow.
-            return super().forward(x.contiguous()).contiguous(memory_format=torch.channels_last)
-        return super().forward(x)
+        batch, channels, height, width = x.shape
+        copies = x.permute(0, 2, 3, 1)[:, :, None, :, None].expand(-1, -1, 2, -1, 2, -1)
+        return copies.reshape(batch, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
 
 
 class Residual(nn.Module):
@@ -37,9 +59,7 @@ class Residual(nn.Module):
         super().__init__()
         inputs, outputs = shape.inputs + shape.skip, shape.outputs
         self.norm1 = Norm(inputs)
-        self.resample = {"down": nn.AvgPool2d(2), "up": nn.Upsample(scale_factor=2), None: nn.Identity()}[
-            shape.resample
-        ]
+        self.resample = {"down": nn.AvgPool2d(2), "up": Upsample(), None: nn.Identity()}[shape.resample]
         self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
         self.modulation = nn.Linear(embedding, 2 * outputs)
         self.norm2 = Norm(outputs)
@@ -51,8 +71,7 @@ class Residual(nn.Module):
         if skip is not None:
             x = torch.cat([x, skip], dim=1)
         h = self.conv1(self.resample(F.silu(self.norm1(x))))
-        scale, shift = self.modulation(embedding)[:, :, None, None].chunk(2, dim=1)
-        h = F.silu(self.norm2(h) * (1 + scale) + shift)
+        h = F.silu(self.norm2(h, self.modulation(embedding)))
         return self.shortcut(self.resample(x)) + self.conv2(self.dropout(h))
 
 
@@ -81,4 +100,10 @@ class Head(nn.Module):
         self.conv = zeroed(nn.Conv2d(channels, image_channels, 3, padding=1))
 
     def forward(self, h: Tensor) -> Tensor:
-        return self.conv(F.silu(self.norm(h.float())))
+        # The 3x3 convolution as one matrix product and nine shifts: fp32 kernels are slow with so few outputs.
+        height, width = h.shape[2:]
+        h = F.silu(self.norm(h.float())).permute(0, 2, 3, 1)
+        taps = F.linear(h, self.conv.weight.permute(2, 3, 0, 1).flatten(0, 2))
+        taps = F.pad(taps, (0, 0, 1, 1, 1, 1)).unflatten(3, (3, 3, -1))
+        shifted = (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3))
+        return sum(shifted, cast(Tensor, self.conv.bias)).permute(0, 3, 1, 2)

@@ -64,7 +64,9 @@ def _samples(panel: Panel) -> Figure | None:
     axes = figure.subplots()
     axes.imshow(np.vstack([np.asarray(Image.open(path).convert("RGB")) for _, path in rows]), interpolation="nearest")
     axes.set_title(f"{panel.layout.columns} = {spell(column)}, seed {seed}", size=10)
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 5 else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if max(map(len, names)) > 5 else {}
+    )
     axes.set_xticks(side * (np.arange(len(names)) + 0.5) - 0.5, [name[:20] for name in names], size=8, **slant)
     axes.set_yticks(side * (np.arange(len(rows)) + 0.5) - 0.5, [f"w = {spell(c.sampling.w)}" for c, _ in rows], size=8)
     axes.tick_params(length=0)

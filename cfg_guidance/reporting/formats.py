@@ -31,13 +31,16 @@ LEADING_COLUMNS = ["p_uncond", "T", "w", "fid", "is", "extractor", "num_samples"
 
 
 def print_table(table: Table) -> None:
-    rows = [row for section in table.sections for row in section]
-    width = max(len(value.text) for row in rows for entry in row[1:] for value in entry)
+    columns = zip(*(row[1:] for section in table.sections for row in section), strict=True)
+    widths = [max(len(value.text) for entry in column for value in entry) for column in columns]
+
+    def aligned(entry: Entry, width: int) -> Text:
+        return Text(" / ").join(Text(value.text.rjust(width), "bold" if value.bold else "") for value in entry)
+
     grid = rich.table.Table(*table.header, box=rich.box.HORIZONTALS, show_edge=False, header_style="")
     for section in table.sections:
         for (label,), *entries in section:
-            boxes = ([Text(value.text.rjust(width), "bold" * value.bold) for value in entry] for entry in entries)
-            grid.add_row(Text(label.text), *map(Text(" / ").join, boxes))
+            grid.add_row(Text(label.text), *map(aligned, entries, widths))
         grid.add_section()
     # Wide enough that a number is never cut short to fit.
     Console(width=1000).print(Text(table.title), grid, *map(Text, table.notes), sep="\n")

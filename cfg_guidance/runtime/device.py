@@ -12,7 +12,7 @@ from cfg_guidance.runtime.console import say
 from cfg_guidance.settings import Precision, Settings
 
 # Work, in activations times passes, past which compiling saves more time than it takes (docs/performance.md).
-WORTH_COMPILING = {"cuda": 4e12, "cpu": 3e11}
+WORTH_COMPILING = {"cuda": 3e12, "cpu": 3e11}
 
 
 @dataclass(frozen=True)

@@ -87,8 +87,8 @@ class CheckpointRecord(Record):
 class RunRecord(Record):
     """What was typed to train a run. Paths are kept here, so that a shared checkpoint holds none."""
 
-    experiment: str
-    typed: dict[str, Any]
+    data_path: Path | None = None
+    typed: dict[str, Any] = {}
 
 
 class Sampling(Section):

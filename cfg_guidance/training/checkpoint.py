@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -21,7 +21,6 @@ from cfg_guidance.runtime.tensor_files import digest_tensors, save_tensors
 RECORD_KEY = "cfg_guidance"
 EMA = "ema."
 KEPT = 2
-Loaded = TypeVar("Loaded")
 
 
 class DamagedCheckpoint(UserError):
@@ -44,11 +43,6 @@ class Checkpoint:
         except (SafetensorError, KeyError, ValueError):
             raise DamagedCheckpoint(f"{path} is cut short, or is not a checkpoint that cfg wrote") from None
 
-    def verified(self) -> Self:
-        """Raises DamagedCheckpoint now, and not when the weights are first needed."""
-        self.averages()
-        return self
-
     def averages(self) -> dict[str, Tensor]:
         return self._read(lambda name: name.startswith(EMA), self.record.weights_digest)
 
@@ -70,13 +64,21 @@ class Checkpoint:
         return tensors
 
 
-def load_newest(run: Run, load: Callable[[Checkpoint], Loaded]) -> Loaded:
-    """What `load` makes of the newest checkpoint that is sound."""
+def newest_checkpoint(run: Run, *checks: Callable[[Checkpoint], object]) -> Checkpoint:
+    """The newest that opens and passes the checks. Damaged ones after it are set aside, never deleted."""
+    damaged: dict[Path, DamagedCheckpoint] = {}
     for path in run.checkpoints():
         try:
-            return load(Checkpoint.open(path))
+            checkpoint = Checkpoint.open(path)
+            for check in checks:
+                check(checkpoint)
         except DamagedCheckpoint as damage:
-            say(f"{damage}. Falling back to the checkpoint before it.")
+            damaged[path] = damage
+            continue
+        for later, reason in damaged.items():
+            say(f"{reason}. Falling back to step {checkpoint.record.step:,}.")
+            later.replace(later.with_suffix(".damaged"))
+        return checkpoint
     raise UserError(
         f"no checkpoint in {run.folder} can be read. Restore one from a backup, or train afresh under another name="
     )
@@ -87,10 +89,10 @@ def save_checkpoint(run: Run, record: CheckpointRecord, averages: dict[str, Tens
     save_tensors(run.checkpoint_path(record.step), tensors, {RECORD_KEY: record.model_dump_json()})
 
 
-def prune_checkpoints(run: Run, step: int) -> None:
-    """Keeps the newest two up to `step`, and any that a cell was scored from."""
+def prune_checkpoints(run: Run) -> None:
+    """Keeps the newest two, and any that a cell was scored from."""
     scored = {cell.step for cell in run.cells().values()}
-    for path in [path for path in run.checkpoints() if step_of(path) <= step][KEPT:]:
+    for path in run.checkpoints()[KEPT:]:
         if step_of(path) not in scored:
             path.unlink()
     for leftover in run.folder.glob(f"checkpoints/{PARTIAL}*"):  # From a process that was killed while saving.

@@ -16,16 +16,18 @@ from cfg_guidance.runtime.store import Run
 from cfg_guidance.runtime.tensor_files import digest_tensors
 from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.batches import batch_rows
-from cfg_guidance.training.checkpoint import load_newest, prune_checkpoints, save_checkpoint
+from cfg_guidance.training.checkpoint import Checkpoint, prune_checkpoints, save_checkpoint
 from cfg_guidance.training.monitor import Monitor
 from cfg_guidance.training.trainer import Trainer
 
 STEPS_BETWEEN_CHECKS = 10
 
 
-def train(run: Run, recipe: Recipe, dataset: Dataset, settings: Settings, hardware: Hardware) -> None:
+def train(
+    run: Run, recipe: Recipe, start: Checkpoint | None, dataset: Dataset, settings: Settings, hardware: Hardware
+) -> None:
     options, label = settings.train, f"p_uncond={spell(recipe.p_uncond)}"
-    trainer = _start(run, recipe, settings, hardware)
+    trainer = _start(recipe, start, settings, hardware)
     say(
         f"{label}: steps {trainer.step + 1:,} to {options.steps:,}, "
         f"{sum(weight.numel() for weight in trainer.weights):,} parameters, "
@@ -54,13 +56,13 @@ def train(run: Run, recipe: Recipe, dataset: Dataset, settings: Settings, hardwa
     say(f"{label}: trained in {time.monotonic() - started:.0f} s, loss {monitor.loss:.4f}, saved in {run.folder}")
 
 
-def _start(run: Run, recipe: Recipe, settings: Settings, hardware: Hardware) -> Trainer:
+def _start(recipe: Recipe, start: Checkpoint | None, settings: Settings, hardware: Hardware) -> Trainer:
     options = settings.train
     trainer = Trainer(
         recipe, hardware, memory.micro_batch(recipe.plan, hardware, options.batch_size, options.micro_batch)
     )
-    if run.checkpoints():
-        load_newest(run, lambda found: trainer.restore(found.record.step, found.averages(), found.training_state()))
+    if start:
+        trainer.restore(start.record.step, start.averages(), start.training_state())
     # Judged by the whole run and not by what is left, so that a resumed run rounds as an unbroken one does.
     if hardware.should_compile(recipe.plan, passes=3 * options.steps * options.batch_size):
         trainer.model.compile_blocks()
@@ -91,4 +93,4 @@ def _save(run: Run, trainer: Trainer, dataset: Dataset, settings: Settings, hard
         precision=hardware.precision,
     )
     save_checkpoint(run, record, averages, state)
-    prune_checkpoints(run, trainer.step)
+    prune_checkpoints(run)

@@ -6,7 +6,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.records import CheckpointRecord, DataSummary, Recipe
 from cfg_guidance.runtime.store import Run
 from cfg_guidance.settings import Optimisation, Settings, flatten, spell
-from cfg_guidance.training.checkpoint import Checkpoint, load_newest
+from cfg_guidance.training.checkpoint import Checkpoint, newest_checkpoint
 
 START_AFRESH = "or add name=<another folder> to start a separate run"
 
@@ -16,16 +16,16 @@ def recipe_of(settings: Settings, p_uncond: float, data: DataSummary) -> Recipe:
     return Recipe(p_uncond=p_uncond, data=data, model=settings.model, train=train)
 
 
-def resumable(run: Run, settings: Settings) -> CheckpointRecord | None:
+def resumable(run: Run, settings: Settings) -> Checkpoint | None:
     """Where the run stands, if it has started. Refuses settings that would make it another run."""
     if not run.checkpoints():
         return None
-    record = load_newest(run, Checkpoint.verified).record
-    changes = changed_settings(settings, record)
-    if settings.train.steps < record.step:
-        changes["train.steps"] = (record.step, settings.train.steps)
+    checkpoint = newest_checkpoint(run, Checkpoint.averages, Checkpoint.training_state)
+    changes = changed_settings(settings, checkpoint.record)
+    if settings.train.steps < checkpoint.record.step:
+        changes["train.steps"] = (checkpoint.record.step, settings.train.steps)
     refuse_changes(run, changes)
-    return record
+    return checkpoint
 
 
 def changed_settings(settings: Settings, record: CheckpointRecord) -> dict[str, tuple[Any, Any]]:

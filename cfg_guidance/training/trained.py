@@ -2,7 +2,6 @@
 
 import shlex
 from dataclasses import dataclass
-from typing import Any
 
 from cfg_guidance.data.cache import Dataset, open_dataset
 from cfg_guidance.data.prepare import prepare
@@ -10,11 +9,11 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.records import CheckpointRecord, RunRecord
 from cfg_guidance.runtime.store import Run, cache_folder
 from cfg_guidance.settings import Settings, spell
-from cfg_guidance.training.checkpoint import Checkpoint, load_newest
+from cfg_guidance.training.checkpoint import Checkpoint, newest_checkpoint
 from cfg_guidance.training.recipe import changed_settings, refuse_changes, refuse_other_data
 
-# Settings that later commands take from the one that trained. The rest is in the checkpoint, or is the machine's.
-REMEMBERED = ["data", "w", "sampler", "T", "v", "num_samples", "seed", "precision", "extractor", "table"]
+# Settings that later commands take from the last that trained. The rest is in the checkpoint, or is the machine's.
+REMEMBERED = ["sampler", "T", "v", "num_samples", "seed", "precision", "extractor", "table"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class TrainedRun:
 def remember(run: Run, settings: Settings) -> None:
     values = settings.model_dump(mode="json")
     typed = {key: values[key] for key in REMEMBERED if settings.was_typed(key)}
-    RunRecord(experiment=settings.experiment, typed=_recall(run) | typed).write(run.record_path)
+    RunRecord(data_path=settings.data.path or _recall(run).data_path, typed=typed).write(run.record_path)
 
 
 def trained_runs(settings: Settings) -> list[TrainedRun]:
@@ -56,7 +55,7 @@ def dataset_of(run: Run, record: CheckpointRecord, settings: Settings) -> Datase
     trained, cache = record.recipe.data, cache_folder(settings)
     if "data.path" not in settings.typed and (dataset := open_dataset(cache, trained, record.class_names)):
         return dataset
-    path = settings.data.path or _recall(run).get("data", {}).get("path")
+    path = settings.data.path or _recall(run).data_path
     data = settings.data.model_validate(
         trained.model_dump(include={"resolution", "channels", "upright"})
         | {"public": settings.data.public, "path": path}
@@ -67,15 +66,15 @@ def dataset_of(run: Run, record: CheckpointRecord, settings: Settings) -> Datase
 
 
 def _open(run: Run, settings: Settings) -> TrainedRun:
-    checkpoint = load_newest(run, Checkpoint.verified)
+    checkpoint = newest_checkpoint(run, Checkpoint.averages)
     changes = changed_settings(settings, checkpoint.record)
     if "train.steps" in settings.typed and settings.train.steps != checkpoint.record.step:
         changes["train.steps"] = (checkpoint.record.step, settings.train.steps)
     typed = {key: change for key, change in changes.items() if key in [*settings.typed, "experiment"]}
     refuse_changes(run, typed, "or train a model with those settings first")
-    recalled = {key: value for key, value in _recall(run).items() if key != "data" and not settings.was_typed(key)}
+    recalled = {key: value for key, value in _recall(run).typed.items() if not settings.was_typed(key)}
     return TrainedRun(run, checkpoint, settings.with_typed(recalled))
 
 
-def _recall(run: Run) -> dict[str, Any]:
-    return RunRecord.read(run.record_path).typed if run.record_path.exists() else {}
+def _recall(run: Run) -> RunRecord:
+    return RunRecord.read(run.record_path) if run.record_path.exists() else RunRecord()

@@ -1,0 +1,249 @@
+import hashlib
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+import torch_fidelity
+from helpers import TINY, perturb, recipe_for, table_rows, textures, write_classes
+from safetensors.torch import save_file
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.evaluation import inception
+from cfg_guidance.evaluation.generate import balanced_labels, draw
+from cfg_guidance.evaluation.metrics import Gaussian, Moments, frechet_distance, inception_score
+from cfg_guidance.networks.unet import UNet
+from cfg_guidance.runtime.download import Download
+from cfg_guidance.runtime.records import Sampling
+from cfg_guidance.training.checkpoint import Checkpoint
+
+CPU = torch.device("cpu")
+
+
+def gaussian_of(*batches):
+    moments = Moments()
+    for batch in batches:
+        moments.add(torch.as_tensor(batch))
+    return moments.gaussian()
+
+
+def job(w=1, seed=0):
+    return Sampling(guidance="cfg", w=w, sampler="ancestral", T=4, v=0.3, num_samples=7, seed=seed, precision="fp32")
+
+
+def cells(run):
+    return sorted((run / "cells").glob("*.json"))
+
+
+class Images(torch.utils.data.Dataset):
+    def __init__(self, images):
+        self.images = images
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, i):
+        return self.images[i]
+
+
+def test_fid_and_is_equal_torch_fidelitys(inception_weights):
+    samples, real = textures(32, 16, seed=1), textures(24, 16, seed=2)
+    theirs = torch_fidelity.calculate_metrics(
+        input1=Images(samples),
+        input2=Images(real),
+        fid=True,
+        isc=True,
+        cuda=False,
+        cache=False,
+        verbose=False,
+        save_cpu_ram=True,
+        feature_extractor_weights_path=str(inception_weights),
+    )
+    extractor, logits = inception.load_inception(inception_weights, CPU), []
+    fid = frechet_distance(extractor.measure(samples.split(13), logits), extractor.measure([real]))
+    assert theirs["frechet_inception_distance"] > 10
+    assert theirs["inception_score_mean"] > 1.5
+    assert fid == pytest.approx(theirs["frechet_inception_distance"], rel=1e-4)
+    assert inception_score(torch.cat(logits)) == pytest.approx(theirs["inception_score_mean"], rel=1e-4)
+
+
+def test_frechet_distance_meets_the_closed_form_and_scipy():
+    narrow = Gaussian(torch.zeros(2).double(), torch.tensor([1.0, 4.0]).double().diag())
+    wide = Gaussian(torch.tensor([3.0, 4.0]).double(), torch.tensor([9.0, 16.0]).double().diag())
+    assert frechet_distance(narrow, wide) == pytest.approx(25 + (3 - 1) ** 2 + (4 - 2) ** 2)
+
+    random = np.random.default_rng(0)
+    a, b = (random.normal(size=(500, 16)) @ random.normal(size=(16, 16)) for _ in range(2))
+    root = scipy.linalg.sqrtm(np.cov(a.T) @ np.cov(b.T)).real
+    expected = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(np.cov(a.T) + np.cov(b.T) - 2 * root)
+    assert frechet_distance(gaussian_of(a), gaussian_of(b)) == pytest.approx(expected, rel=1e-8)
+
+
+def test_fid_with_fewer_samples_than_dimensions():
+    a, b = (gaussian_of(np.random.default_rng(seed).normal(size=(10, 64))) for seed in (0, 1))
+    assert 0 <= frechet_distance(a, a) < 1e-4
+    assert 10 < frechet_distance(a, b) == pytest.approx(frechet_distance(b, a), rel=1e-6)
+
+
+def test_streamed_moments_equal_numpys_far_from_the_origin():
+    features = 1e7 + np.random.default_rng(0).normal(size=(100, 5))
+    mean, covariance = gaussian_of(*np.split(features, [1, 40]))
+    assert np.allclose(mean, features.mean(axis=0), rtol=1e-14)
+    assert np.allclose(covariance, np.cov(features.T), atol=1e-8)
+
+
+def test_is_of_certain_predictions_is_the_number_of_classes_even_when_sorted():
+    assert inception_score(1e4 * torch.eye(20).repeat_interleave(500, dim=0)) == pytest.approx(20, rel=0.02)
+    assert inception_score(torch.zeros(50, 20)) == pytest.approx(1)
+
+
+def test_labels_are_balanced_and_do_not_depend_on_n():
+    labels = balanced_labels(50_000, 1000, seed=0)
+    assert labels.bincount().tolist() == [50] * 1000
+    assert torch.equal(balanced_labels(100, 1000, seed=0), labels[:100])
+    assert 400 < labels[:100].float().mean() < 600
+
+
+def test_a_sample_depends_on_the_seed_and_its_position_alone():
+    network = perturb(UNet.of(recipe_for(TINY))).place(CPU, bf16=False).freeze()
+
+    def drawn(sampling, batch_size):
+        return torch.cat(list(draw(network, sampling, torch.arange(7), batch_size))).int()
+
+    whole = drawn(job(), 7)
+    assert (drawn(job(), 2) - whole).abs().max() <= 1
+    assert (drawn(job(seed=1), 7) - whole).abs().float().mean() > 20
+    assert (drawn(job(w=1e-6), 3) - drawn(job(w=0), 3)).abs().max() <= 1
+    network.compiled = True  # Pads the last batch.
+    assert (drawn(job(), 4) - whole).abs().max() <= 1
+
+
+def test_samples_that_are_not_finite_are_never_scored():
+    network = UNet.of(recipe_for(TINY)).freeze()
+    network.head.conv.bias.fill_(torch.nan)
+    with pytest.raises(UserError, match="not finite"):
+        next(draw(network, job(), torch.arange(7), 7))
+
+
+def test_all_four_axes_take_lists_and_each_model_loads_once(cfg, trained, monkeypatch):
+    cfg(f"train {TINY} p_uncond=0.5 num_samples=20")
+    loads, network = [], Checkpoint.network
+    monkeypatch.setattr(Checkpoint, "network", lambda self: loads.append(self.path) or network(self))
+    cfg("sweep w=0,1 p_uncond=0.1,0.5 T=2,3 seed=0,1")
+    cfg("table")
+    assert len({(row["w"], row["p_uncond"], row["T"], row["seed"]) for row in table_rows()}) == 16
+    assert len({row["fid"] for row in table_rows()}) >= 8
+    assert len(loads) == 2
+
+
+def test_a_cell_is_redone_only_for_what_changes_its_numbers(cfg, trained):
+    cfg("sweep w=1 precision=fp32")
+    for same in ["w=1.0", "w=1 sample_batch=3", "w=1 p_uncond=0.1 device=cpu compile=false"]:
+        assert "done before" in cfg(f"sweep precision=fp32 {same}").out
+    changes = ["T=3", "v=1", "num_samples=21", "seed=1", "sampler=ddim", "precision=bf16"]
+    for change in changes:
+        cfg(f"sweep w=1 precision=fp32 {change}")
+    assert "done before" in cfg("sweep w=1 precision=fp32 sampler=ddim v=1").out
+    cfg(f"train {TINY} train.steps=7")
+    cfg("sweep w=1 precision=fp32")
+    assert len(cells(trained)) == 2 + len(changes)
+
+
+def test_a_moved_runs_folder_goes_on_even_without_its_images(cfg, trained):
+    cfg("sweep w=1")
+    shutil.move("runs", "moved é=1")
+    shutil.rmtree("moved é=1/cache/images")
+    assert cfg("sweep w=1,2", "runs_dir=moved é=1").out.count("done before") == 1
+
+
+def test_a_sweep_finds_the_data_that_train_was_given(cfg):
+    write_classes("images")
+    cfg(f"train {TINY} data.path=images T=2 num_samples=4")
+    cfg(f"train {TINY} train.steps=7 T=2 num_samples=4")
+    shutil.rmtree("runs/cache")
+    cfg("sweep w=1")
+    assert "Trained on images (8 images, 2 classes, 8 px)" in cfg("table").out
+
+
+def test_a_model_that_never_dropped_a_label_is_not_guided(cfg, trained):
+    cfg(f"train {TINY} p_uncond=0 T=2 num_samples=10")
+    assert "cannot be guided" in cfg("sweep w=0,1", fails=True).err
+    assert not list(Path("runs").rglob("cells"))
+    assert "w=0 " in cfg("sweep w=0 p_uncond=0").out
+
+
+def test_guidance_trades_fid_for_is_on_real_digits(cfg):
+    cfg("train train.steps=600 train.preview_every=0 precision=fp32")
+    assert float(cfg("sweep w=0.1,4 T=16 num_samples=300").out.split("classifier: ")[1].split("%")[0]) > 95
+    cfg("table")
+    weak, strong = table_rows()
+    assert float(weak["fid_floor"]) < float(weak["fid"]) < float(strong["fid"])
+    assert 5 < float(weak["is"]) < float(strong["is"])
+
+
+@pytest.fixture
+def served_weights(server, inception_weights, monkeypatch):
+    """Makes the seeded weights the standard ones, at a loopback address."""
+    folder, url = server
+    shutil.copy(inception_weights, folder / "weights.pth")
+    digest = hashlib.sha256(inception_weights.read_bytes()).hexdigest()
+    monkeypatch.setattr(inception, "STANDARD_WEIGHTS", Download(f"{url}/weights.pth", digest[:8]))
+    return folder / "weights.pth"
+
+
+def test_standard_weights_download_once_and_give_an_unlabelled_score(cfg, served_weights):
+    write_classes("images", each=2)
+    cfg(f"train {TINY} data.path=images extractor=inception T=2 num_samples=2")
+    assert "Downloading" in cfg("sweep w=1").out
+    served_weights.unlink()
+    assert "done before" in cfg("sweep w=1").out
+    assert "FID and IS by Inception\n" in cfg("table").out
+
+    with Path("torch_home/hub/checkpoints/weights.pth").open("ab") as file:
+        file.write(b"x")
+    assert "is damaged" in cfg("sweep w=2", fails=True).err
+
+
+@pytest.mark.parametrize("fault", ["missing", "altered"])
+@pytest.mark.parametrize("verb", ["sweep", f"reproduce {TINY} name=new"])
+def test_weights_that_cannot_be_had_stop_the_command_first(cfg, trained, served_weights, fault, verb):
+    served_weights.unlink() if fault == "missing" else served_weights.write_bytes(b"other weights")
+    message = cfg(f"{verb} extractor=inception", fails=True).err
+    assert f"put it at {Path('torch_home/hub/checkpoints/weights.pth').absolute()}" in message
+    assert ("404" if fault == "missing" else "SHA-256") in message
+    assert not list(Path("torch_home/hub/checkpoints").iterdir())
+    assert not cells(trained)
+    assert not Path("runs/new").exists()
+
+
+def test_other_weights_are_labelled_and_greyscale_is_accepted(inception_weights, tmp_path):
+    save_file(torch.load(inception_weights), tmp_path / "other.safetensors")
+    extractor = inception.load_inception(tmp_path / "other.safetensors", CPU)
+    assert extractor.summary.name.startswith("non-standard Inception ")
+    assert not extractor.summary.standard
+    grey = textures(1, 8, seed=0)[:, :1]
+    assert torch.allclose(extractor.network(grey)[0], extractor.network(grey.repeat(1, 3, 1, 1))[0], atol=1e-3)
+
+
+class MakesAFileWhenUnpickled:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("content", ["code", "other network", "tensor", "text", "empty"])
+def test_weights_of_another_kind_are_refused_and_never_run(tmp_path, content):
+    path, marker = tmp_path / "weights.pth", tmp_path / "ran"
+    saved = {
+        "code": MakesAFileWhenUnpickled(marker),
+        "other network": {"fc.weight": torch.ones(2)},
+        "tensor": torch.ones(2),
+    }
+    torch.save(saved[content], path) if content in saved else path.write_text("hello" * (content == "text"))
+    with pytest.raises(UserError, match="not a plain state dict"):
+        inception.load_inception(path, CPU)
+    assert not marker.exists()

@@ -1,0 +1,172 @@
+import itertools
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from helpers import recipe_for, settings_for, table_rows
+from markdown_it import MarkdownIt
+from PIL import Image
+
+from cfg_guidance.runtime.records import Cell, ExtractorSummary, Sampling
+
+INCEPTION = ExtractorSummary(name="Inception", digest="6726825d", standard=True)
+OTHER = ExtractorSummary(name="small classifier 12345678", digest="12345678", standard=False)
+MINUTES = itertools.count()
+
+
+def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights="a", name=None):
+    """A made-up result under the protocol that `line` gives, on all of ImageNet unless `data` says otherwise."""
+    settings, recipe = settings_for(line), recipe_for(line, classes=1000)
+    summary = recipe.data.model_copy(update={"images": 1_281_167} | (data or {}))
+    shared = settings.model_dump(include={"guidance", "sampler", "v", "num_samples"})
+    minute = next(MINUTES)
+    path = Path("runs", name or settings.name, f"p_uncond_{recipe.p_uncond}", "cells", f"w{minute}.json")
+    Cell(
+        experiment=settings.experiment,
+        paper_table=settings.paper_table,
+        layout=settings.table,
+        recipe=recipe.model_copy(update={"data": summary}),
+        step=settings.train.steps,
+        weights_digest=weights,
+        sampling=Sampling(**shared, w=w, T=settings.T[0], seed=settings.seed[0], precision="bf16"),
+        extractor=extractor,
+        fid=fid,
+        inception_score=score,
+        fid_floor=0.5,
+        nfe=2 * settings.T[0],
+        preview_classes=["$\\bad{$", "b"],
+        device="cpu",
+        software={},
+        seconds=1,
+        finished=datetime(2000, 1, 1, tzinfo=UTC) + timedelta(minutes=minute),
+    ).write(path)
+    Image.new("L", (16, 8)).save(path.with_suffix(".png"))
+
+
+def written(kind, name="digits"):
+    return Path("runs", name, f"table.{kind}").read_text(encoding="utf-8")
+
+
+def test_rows_slashes_bold_and_dashes(cfg):
+    write_cell(0.1, 1.23456789012345, 5)
+    write_cell(0.1, 2, 6, "p_uncond=0.5")
+    write_cell(4, 30, 9.5)
+    write_cell(0.05, 3, 4)
+    assert re.search(r"w = 0\.1 +1\.23 / +- / +2\.00 +5\.00 / +- / +6\.00", cfg("table").out)
+    rows = [line for line in written("md").splitlines() if line.startswith("| w = ")]
+    assert len(rows) == 15
+    assert rows[:3] == [
+        "| w = 0.0 | - / - / - | - / - / - |",
+        "| w = 0.05 | 3.00 / - / - | 4.00 / - / - |",
+        "| w = 0.1 | **1.23** / - / 2.00 | 5.00 / - / 6.00 |",
+    ]
+    assert r"w = 4.0 & 30.00 / - / - & \textbf{9.50} / - / - \\" in written("tex")
+    assert written("csv").startswith("p_uncond,T,w,fid,is,extractor,num_samples,sampler,guidance,nfe,")
+    assert float(table_rows()[1]["fid"]) == 1.23456789012345
+    assert sorted(path.name for path in Path("runs/digits").glob("*.png")) == ["fid_vs_is.png", "samples_by_w.png"]
+
+
+@pytest.mark.parametrize(
+    ("experiment", "expected"),
+    [
+        (
+            "imagenet64",
+            [
+                "| CDM |  |  | 1.48 | 67.95 |",
+                "| w = 0.3 | **7.00** / - / - | **8.00** / - / - | 3.03 / 2.93 / 2.65 | 92.8 / 88.64 / 74.92 |",
+                "| **1.55** / 1.62 / 1.91 |",
+            ],
+        ),
+        (
+            "imagenet128",
+            [
+                "| ADM-G |  |  | 2.97 | - |",
+                "| T = | 128 / 256 / 1024 |",
+                "| w = 0.3 | - / **7.00** / - | - / **8.00** / - | 3.04 / **2.43** / **2.43** |",
+            ],
+        ),
+    ],
+)
+def test_the_papers_figures_stand_beside_ours(cfg, experiment, expected):
+    write_cell(0.3, 7, 8, f"experiment={experiment}")
+    assert "No departure from the paper's protocol" in cfg("table").out
+    for text in [*expected, "| Paper's FID | Paper's IS |", "not measured here"]:
+        assert text in written("md", experiment)
+
+
+def test_every_departure_is_listed(cfg):
+    line = "experiment=imagenet64 train.steps=10 num_samples=100 T=8 sampler=ddim model.dropout=0"
+    write_cell(0.3, 7, 8, line, data={"images": 10_000}, extractor=OTHER)
+    output = cfg("table").out
+    assert "FID and IS by small classifier 12345678" in output
+    assert re.findall(r"Departure from the paper: (.*)\.", output) == [
+        "data: made up (10,000 images, 1,000 classes, 64 px), not ImageNet's 1,281,167 images in 1,000 classes",
+        "model.dropout=0, not 0.1",
+        "train.steps=10, not 400000",
+        "sampler=ddim, not ancestral",
+        "T=8, not 256",
+        "num_samples=100, not 50000",
+        "extractor: small classifier 12345678, not the 2015 Inception network",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "split"),
+    [
+        ({"line": "T=7"}, "T=7"),
+        ({"line": "num_samples=7"}, "num_samples=7"),
+        ({"line": "train.steps=7"}, "train.steps=7"),
+        ({"line": "train.seed=7 p_uncond=0.2"}, "train.seed=7"),
+        ({"extractor": OTHER}, "extractor=small classifier 12345678"),
+        ({"data": {"digest": "7" * 64}}, "data.digest=77777777"),
+        ({"weights": "retrained"}, "training=2"),
+    ],
+)
+def test_protocols_are_never_mixed(cfg, change, split):
+    write_cell(0, 11.11, 1)
+    write_cell(1, 22.22, 2, **change)
+    cfg("table")
+    first, second = written("md").split("### ")[1:]
+    assert ("11.11" in first, "22.22" in first, "11.11" in second) == (True, False, False)
+    assert second.splitlines()[0].endswith(f"split by {split}")
+
+
+def test_seeds_give_a_mean_and_a_spread(cfg):
+    for seed, fid in enumerate([1, 2, 6]):
+        write_cell(1, fid, 5, f"seed={seed}")
+    assert "3.00 ± 2.65" in cfg("table").out
+    assert len(table_rows()) == 3
+
+
+def test_results_of_an_earlier_checkpoint_say_so(cfg):
+    write_cell(1, 1, 1)
+    Path("runs/digits/p_uncond_0.1/checkpoints").mkdir()
+    Path("runs/digits/p_uncond_0.1/checkpoints/step_00009000.safetensors").touch()
+    assert "p_uncond=0.1 has since been trained to step 9,000" in cfg("table").out
+
+
+def test_every_experiment_with_results_is_rendered_unless_one_is_named(cfg):
+    write_cell(1, 1, 1)
+    write_cell(1, 1, 1, "experiment=cifar10")
+    assert re.findall(r"^Experiment (\w+)", cfg("table").out, re.M) == ["cifar10", "digits"]
+    assert re.findall(r"^Experiment (\w+)", cfg("table experiment=digits").out, re.M) == ["digits"]
+
+
+def test_a_damaged_cell_is_named(cfg):
+    write_cell(1, 1, 1)
+    (path,) = Path("runs").rglob("*.json")
+    path.write_text(path.read_text()[:100])
+    assert f"{path} is damaged" in cfg("table", fails=True).err
+
+
+def test_users_text_stays_text(cfg):
+    name, source = r"_a_ *b* [bold]c <i> 5% $x$ \d &amp; #1 |", "=SUM(A1)"
+    write_cell(1, 1, 1, data={"source": source}, name=name)
+    assert f"{name} 8x8" in cfg("table").out
+    heading = MarkdownIt().parse(written("md", name))[1]
+    assert [(child.type, child.content.split(" 8x8")[0]) for child in heading.children] == [("text", name)]
+    assert r"\_a\_ *b* [bold]c \textless{}i\textgreater{} 5\% \$x\$ \textbackslash{}d \&amp; \#1" in written(
+        "tex", name
+    )
+    assert table_rows(name)[0]["data.source"] == "'=SUM(A1)"
