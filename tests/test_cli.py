@@ -87,7 +87,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("train p_uncod=0.1", "Did you mean p_uncond?"),
         ("train steps=10", "Did you mean train.steps?"),
         ("train +typo=1", "typo is not a setting"),
-        ("train ~train.steps=1500", "train.steps is missing"),
+        ("train ~train.steps=1000", "train.steps is missing"),
         ("train train.steps=${nothing}", "nothing"),
         ("train experiment=imagenet", "Choose from cifar10, digits"),
         ("train experiment=imagenet64", "Add data.path="),

@@ -5,6 +5,6 @@ defaults:
 
 data: {public: digits, resolution: 8, channels: 1}
 model: {channels: 32, multipliers: [1, 2], blocks: 1, attention: [], head_channels: 32, dropout: 0.0}
-train: {steps: 1500, batch_size: 64, learning_rate: 2.0e-3, warmup: 100, flip: false, preview_every: 500}
-T: 32
+train: {steps: 1000, batch_size: 64, learning_rate: 2.0e-3, warmup: 100, flip: false, preview_every: 500}
+T: 24
 num_samples: 1000

@@ -88,7 +88,7 @@ class RunRecord(Record):
     """What was typed to train a run. Paths are kept here, so that a shared checkpoint holds none."""
 
     data_path: Path | None = None
-    typed: dict[str, Any] = {}
+    typed: dict[str, Any] = Field(default_factory=dict)
 
 
 class Sampling(Section):

@@ -35,7 +35,7 @@ class Trainer:
             share = self._loss(*part) * (len(part[0]) / len(labels))
             share.backward()
             loss += share.detach()
-        norm = torch.nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(self.weights, train.clip_norm)
 
         self.step += 1
         self.optimizer.param_groups[0]["lr"] = train.learning_rate * min(1, self.step / max(train.warmup, 1))
