@@ -1,6 +1,6 @@
 """`make bench`: our guided sampling and training step beside diffusers' UNet2DModel of the same architecture.
 
-Takes cfg's own key=value settings; the default is experiment=imagenet64.
+Takes cfg's own key=value settings; the default is experiment=imagenet64. `sampling` or `training` runs that half.
 """
 
 import multiprocessing
@@ -117,9 +117,11 @@ def measure(job, contender, line, all_compiled, turn):
         work, count = {"sampling": sampling, "training": training}[job](contender, recipe, hardware, batch)
         # Stock has nothing to compile, and would only take the others' memory.
         first = 0 if "stock" in contender else seconds(work, device)
+        print(f"{job}, {contender}: ready", file=sys.stderr, flush=True)
         torch.cuda.empty_cache()
     finally:
-        all_compiled.wait()
+        if all_compiled.wait() == 0:
+            print("Timing", file=sys.stderr, flush=True)
     with turn:
         seconds(work, device)
         rate = count / statistics.median(seconds(work, device, 3 if on_gpu else 1) for _ in range(REPEATS))
@@ -132,11 +134,11 @@ def measure(job, contender, line, all_compiled, turn):
 
 
 def main():
-    line = " ".join(["experiment=imagenet64"] * ("experiment=" not in " ".join(sys.argv)) + sys.argv[1:])
+    line = " ".join(["experiment=imagenet64", *(word for word in sys.argv[1:] if word not in JOBS)])
     settings = settings_for(line)
     hardware = choose_hardware(settings, settings.precision)
     print(f"Experiment {settings.experiment} on {hardware.name}, {hardware.precision}, torch {torch.__version__}")
-    cases = list(product(JOBS, CONTENDERS))
+    cases = list(product([job for job in JOBS if job in sys.argv] or JOBS, CONTENDERS))
     # For a GPU, all compile at once and then take turns to be timed. On a CPU they go one by one.
     workers, context = len(cases) if hardware.device.type == "cuda" else 1, multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(workers, context, max_tasks_per_child=1) as pool:

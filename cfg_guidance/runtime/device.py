@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +47,7 @@ def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
         torch.cuda.set_device(device)
         # What is meant to be fp32, the U-Net's head and the extractors, must not be rounded to TF32.
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
     bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
     return Hardware(device, bf16, None if settings.compile == "auto" else settings.compile)
 
