@@ -9,7 +9,8 @@ from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import draw
 from cfg_guidance.runtime import memory
-from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.console import say
+from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.settings import Settings
 from cfg_guidance.training.checkpoint import Checkpoint
@@ -48,6 +49,7 @@ class Sampler:
         self.batch_size = memory.sample_batch(plan, hardware, settings.num_samples, settings.sample_batch)
         self.network = checkpoint.network().place(hardware.device, bf16=hardware.bf16).freeze()
         if hardware.should_compile(plan, passes):
+            say(COMPILING)
             self.network.compile_blocks()
 
     def draw(self, sampling: Sampling, labels: Tensor) -> Iterator[Tensor]:

@@ -15,5 +15,5 @@ def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
         desc=label, total=total, unit=unit, initial=done, leave=False, dynamic_ncols=True,
-        delay=interval, mininterval=interval, maxinterval=30,
+        smoothing=0.7, delay=interval, mininterval=interval, maxinterval=30,
     )  # fmt: skip

@@ -12,8 +12,10 @@ from cfg_guidance.networks.plan import Plan
 from cfg_guidance.runtime.console import say
 from cfg_guidance.settings import Precision, Settings
 
-# Work, in activations times passes, past which compiling saves more time than it takes (docs/performance.md).
-WORTH_COMPILING = {"cuda": 3e12, "cpu": 3e11}
+# Work, in activations times images, past which compiling saves more time than it takes (docs/performance.md).
+# One figure serves training too: there an image saves three times as much, and compiling takes three times as long.
+WORTH_COMPILING = {"cuda": 2e12, "cpu": 3e11}
+COMPILING = "Compiling the network, which takes a few minutes the first time (compile=false skips it)"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.console import progress, say
-from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.runtime.records import CheckpointRecord, Recipe
 from cfg_guidance.runtime.store import Run
 from cfg_guidance.runtime.tensor_files import digest_tensors
@@ -64,7 +64,8 @@ def _start(recipe: Recipe, start: Checkpoint | None, settings: Settings, hardwar
     if start:
         trainer.restore(start.record.step, start.averages(), start.training_state())
     # Judged by the whole run and not by what is left, so that a resumed run rounds as an unbroken one does.
-    if hardware.should_compile(recipe.plan, passes=3 * options.steps * options.batch_size):
+    if hardware.should_compile(recipe.plan, passes=options.steps * options.batch_size):
+        say(COMPILING)
         trainer.model.compile_blocks()
     return trainer
 
