@@ -15,7 +15,10 @@ def atomic(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as scratch:
         partial = Path(scratch) / path.name
+        partial.touch()
+        mode = partial.stat().st_mode
         yield partial
+        partial.chmod(mode)  # safetensors makes its files private, whatever the umask says.
         _sync(partial)
         partial.replace(path)
     _sync(path.parent)
