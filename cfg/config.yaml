@@ -21,7 +21,9 @@ data:
   path: null
   resolution: ???
   channels: 3
+  resize: area
   upright: true
+  skip_unreadable: false
 
 model:
   channels: ???
@@ -55,10 +57,12 @@ v: 0.3
 num_samples: 50000
 seed: 0
 sample_batch: null
+reference: null
 
 checkpoint: null
 classes: null
-out: samples.png
+samples: null
+out: null
 
 hydra:
   output_subdir: null

@@ -1,10 +1,11 @@
 """From the command line, through Hydra, to checked settings. No other module imports Hydra."""
 
 import difflib
+import io
 import os
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from itertools import islice
 from typing import Any, cast
 from unittest.mock import patch
@@ -23,37 +24,42 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.settings import Settings, known_keys, spell
 
 LIST_KEYS = {"w", "p_uncond", "T", "seed", "classes"}
-TEXT_KEYS = {"name", "runs_dir", "data.path", "extractor.weights", "checkpoint", "out"}
+TEXT_KEYS = {"name", "runs_dir", "data.path", "extractor.weights", "checkpoint", "out", "samples", "reference"}
 SCALE_KEYS = {"guidance_scale", "cfg_scale", "scale"}
 LONGEST_LIST = 1000
-FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--config-dir", "-cd", "--config-name", "-cn", "--package", "-p"}
-FLAGS = {"--resolve", "--info", "-i"}
+FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--config-dir", "-cd", "--config-name", "-cn", "--package", "-p", "--info", "-i"}
+FLAGS = {"--resolve"}
 
 
 def read_settings(arguments: list[str]) -> list[Settings]:
     """The settings of each job, all checked before any runs. Empty when a flag such as --cfg did the work."""
-    flags, overrides = _split(arguments)
+    try:
+        return [Settings.model_validate(values) for values in _compose(*_split(arguments))]
+    except ValidationError as error:
+        raise UserError(_explain(error)) from None
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
+        raise UserError(_explain_composition(error, arguments)) from None
+
+
+def _compose(flags: list[str], overrides: list[str]) -> list[dict[str, Any]]:
     overrides = [_spell_for_hydra(override) for override in overrides]
     if any(_parse(override).is_sweep_override() for override in overrides):
-        flags.append("--multirun")
-    jobs: list[Settings] = []
+        flags = [*flags, "--multirun"]
+    jobs: list[dict[str, Any]] = []
 
     @hydra.main(config_path="pkg://cfg_guidance.cfg", config_name="config", version_base="1.3")
     def collect(config: DictConfig) -> None:
         values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-        typed = [_parse(override).key_or_group for override in HydraConfig.get().overrides.task]
-        jobs.append(Settings(**values, typed=typed))
+        jobs.append(values | {"typed": [_parse(each).key_or_group for each in HydraConfig.get().overrides.task]})
 
-    # Hydra reads sys.argv, prints errors unless told to raise them, and wants a folder that we have no use for.
+    # Hydra reads sys.argv, reports errors itself as well as raising them, and wants a folder we have no use for.
     with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
         folders = [f"hydra.{mode}.dir={_quote(scratch)}" for mode in ("run", "sweep")]
-        try:
-            with patch.object(sys, "argv", ["cfg", *overrides, *folders, *flags]):
+        with patch.object(sys, "argv", ["cfg", *overrides, *folders, *flags]), redirect_stderr(io.StringIO()) as said:
+            try:
                 collect()
-        except ValidationError as error:
-            raise UserError(_explain(error)) from None
-        except (HydraException, OmegaConfBaseException, YAMLError) as error:
-            raise UserError(_explain_composition(error)) from None
+            except SystemExit:  # From its parser of flags.
+                raise UserError(said.getvalue().strip().rpartition("error: ")[2]) from None
     return jobs
 
 
@@ -122,16 +128,22 @@ def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     key = ".".join(part for part in first["loc"] if isinstance(part, str))
     reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if isinstance(first["input"], dict):  # A rule about several keys, which names them itself.
-        return f"{key} is missing from the config" if first["type"] == "missing" else reason
     if first["type"] == "extra_forbidden":
         return f"{key} is not a setting. Remove it from the config file"
+    if first["type"] == "missing":
+        return f"{key} is missing from the config"
+    if key == "experiment":
+        return "the experiment's file should start with the line `# @package _global_`"
+    if not key:  # A rule about several keys, which names them itself.
+        return reason
     meaning = known_keys().get(key)
     return f"{key}={spell(first['input'])}: {reason}" + (f"\n  {key}: {meaning}" if meaning else "")
 
 
-def _explain_composition(error: Exception) -> str:
+def _explain_composition(error: Exception, arguments: list[str]) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        return f"{group}={choice} does not exist. Choose from {', '.join(error.options)}"
-    return "the config cannot be read: " + " ".join(str(error).split("Config search path")[0].split())
+        choices = ", ".join(error.options)
+        return f"{group}={choice} does not exist. Choose from {choices}, or add the --config-dir that holds it"
+    reason = " ".join(str(error).split("Config search path")[0].split())
+    return f"cannot make settings of `{' '.join(arguments)}`: {reason}"

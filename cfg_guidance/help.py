@@ -18,7 +18,7 @@ VERBS = {
     "reproduce": Verb(
         "Train every model and score every cell of the experiment's table, skipping what is done.",
         ["", "experiment=imagenet64 data.path=/data/imagenet"],
-        [*PLACE, "table", "data", "model", "train", *SAMPLING, "extractor", *MACHINE],
+        [*PLACE, "table", "data", "model", "train", *SAMPLING, "extractor", "reference", *MACHINE],
     ),
     "train": Verb(
         "Train a model, or resume it.",
@@ -26,9 +26,9 @@ VERBS = {
         [*PLACE, "p_uncond", "data", "model", "train", *MACHINE],
     ),
     "sweep": Verb(
-        "Score FID and IS for each trained model, or for the p_uncond named.",
+        "Score samples from each trained model, or from the p_uncond named.",
         ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2"],
-        [*PLACE, *SAMPLING, "extractor", *MACHINE],
+        [*PLACE, *SAMPLING, "extractor", "reference", *MACHINE],
     ),
     "table": Verb(
         "Render the results there are as tables and figures. Starts no work.",
@@ -36,9 +36,14 @@ VERBS = {
         [*PLACE, "table"],
     ),
     "sample": Verb(
-        "Draw a grid of samples, with a panel for each w.",
-        ["w=1 num_samples=64 out=x.png", "w=0,1,4 classes=3,7"],
+        "Draw a grid of samples, with a panel for each w, or write them as ADM's .npz.",
+        ["w=1 num_samples=64 out=x.png", "w=0,1,4 classes=3,7", "w=0.3 out=x.npz"],
         [*PLACE, "checkpoint", "classes", "out", *SAMPLING, *MACHINE],
+    ),
+    "eval": Verb(
+        "Score any images against any reference.",
+        ["samples=x.npz reference=VIRTUAL_imagenet64_labeled.npz out=x.json", "samples=x.npz experiment=digits"],
+        ["samples", "reference", "out", "extractor", "experiment", "runs_dir", "data", "device"],
     ),
     "prepare": Verb(
         "Turn images into the lossless cache. The other verbs do this when they need it.",

@@ -1,5 +1,6 @@
 """Every setting, typed and checked. The descriptions are what `--help` prints."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -10,6 +11,10 @@ def _no_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
+
+
+def _absolute(path: Path | str) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's own raises on a file named ~x)
 
 
 Item = TypeVar("Item")
@@ -25,7 +30,7 @@ Several = Annotated[
 ]
 Axis = Annotated[Several[Item], AfterValidator(lambda values: list(dict.fromkeys(values)))]
 Weight = Annotated[Real, Field(ge=-1, le=1000), Tidy]
-UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+UserPath = Annotated[Path, AfterValidator(_absolute)]
 Precision = Literal["auto", "bf16", "fp32"]
 
 
@@ -37,9 +42,11 @@ class DataSettings(Section):
     public: Literal["digits", "fashion_mnist", "cifar10"] | None = Field(
         description="the public set used when there is no data.path"
     )
-    path: UserPath | None = Field(description="class folders, a tar of them, IDX files or CIFAR-10's binary files")
-    resolution: Count = Field(le=1024, description="side in pixels, after a centre crop and an area resize")
+    path: UserPath | None = Field(description="class folders, or a tar, zip, npz, parquet, WebDataset or IDX set")
+    resolution: Count = Field(le=1024, description="side in pixels, after a centre crop")
     channels: Literal[1, 3] = Field(description="1 for greyscale, 3 for colour")
+    resize: Literal["area", "adm"] = Field(description="area (the paper's) or adm (that of ADM's references)")
+    skip_unreadable: bool = Field(description="leave out files that cannot be read, and record them")
     upright: bool = Field(description="turn photographs as their EXIF tag says")
 
 
@@ -74,14 +81,13 @@ class TrainSettings(Optimisation):
 
 
 class ExtractorSettings(Section):
-    network: Literal["inception", "classifier"]
-    weights: UserPath | None = Field(description="a file of Inception weights; null downloads the standard ones")
+    network: Literal["inception", "dinov2", "classifier"]
+    weights: str | None = Field(description="Inception's file, or DINOv2's hub name or folder; null for the standard")
 
-    @model_validator(mode="after")
-    def _weights_belong_to_inception(self) -> Self:
-        if self.weights and self.network != "inception":
-            raise ValueError("extractor.weights is for the Inception network. Add extractor=inception")
-        return self
+    @field_validator("weights")
+    @classmethod
+    def _paths_are_absolute(cls, weights: str | None) -> str | None:
+        return str(_absolute(weights)) if weights and _absolute(weights).exists() else weights
 
 
 class Layout(Section):
@@ -117,12 +123,14 @@ class Settings(Section):
     num_samples: Count = Field(le=1_000_000, description="samples for each w")
     seed: Axis[Seed] = Field(description="seed of the sampling noise and labels; takes a list")
     sample_batch: Count | None = Field(description="samples drawn at once; null picks what fits")
-    extractor: ExtractorSettings = Field(description="the network behind FID and IS: inception or classifier")
+    extractor: ExtractorSettings = Field(description="the network behind the scores: inception, dinov2 or classifier")
+    reference: UserPath | None = Field(description="real images or ADM's reference .npz; by default the training data")
     table: Layout = Field(description="table1 (columns of p_uncond) or table2 (columns of T)")
 
     checkpoint: UserPath | None = Field(description="a lone checkpoint file, in place of a run")
     classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
-    out: UserPath = Field(description="the PNG file to write")
+    samples: UserPath | None = Field(description="the images to score, in any form that data.path takes")
+    out: UserPath | None = Field(description="the file to write: .png or .npz for sample, .json for eval")
 
     typed: list[str] = []
     """The keys given on the command line, as opposed to taken from a config file."""
@@ -143,9 +151,12 @@ class Settings(Section):
                 f"data.resolution={resolution} cannot be halved between the {levels} levels of "
                 f"model.multipliers. Use a multiple of {2 ** (levels - 1)}, or fewer levels"
             )
+        sides = [resolution >> level for level in range(levels)]
+        if "model.attention" in self.typed and not set(model.attention) <= set(sides):
+            raise ValueError(f"model.attention={spell(model.attention)} should be among the levels' {spell(sides)}")
         key, divisor = ("heads", model.heads) if model.heads else ("head_channels", model.head_channels)
         for level, multiplier in enumerate(model.multipliers):
-            has_attention = resolution >> level in model.attention or level == levels - 1
+            has_attention = sides[level] in model.attention or level == levels - 1
             if has_attention and (width := model.channels * multiplier) % divisor:
                 raise ValueError(
                     f"model.{key}={divisor} does not divide the {width} channels of an attention block. "

@@ -1,15 +1,25 @@
 import functools
+import hashlib
 import http.server
 import shutil
 import threading
 
 import pytest
 from helpers import TINY, Outcome, seeded_inception_weights
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from cfg_guidance.cli import main
+from cfg_guidance.evaluation import inception
+from cfg_guidance.runtime.download import Download
 
-settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 settings.load_profile("seeded")
 
 
@@ -24,7 +34,8 @@ def cfg(tmp_path, monkeypatch, capsys):
         code = main([*line.split(), *map(str, more)])
         outcome = Outcome(*capsys.readouterr())
         assert code == int(fails), outcome
-        assert not fails or outcome.err.count("error: ") == 1, outcome
+        assert not fails or outcome.err.lower().count("error: ") == 1, outcome
+        assert "Error executing job" not in outcome.err
         return outcome
 
     return run
@@ -62,3 +73,13 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=listening.serve_forever, args=[0.01], daemon=True).start()
         yield folder, f"http://127.0.0.1:{listening.server_port}"
         listening.shutdown()
+
+
+@pytest.fixture
+def served_weights(server, inception_weights, monkeypatch):
+    """Makes the seeded weights the standard ones, at a loopback address."""
+    folder, url = server
+    shutil.copy(inception_weights, folder / "weights.pth")
+    digest = hashlib.sha256(inception_weights.read_bytes()).hexdigest()
+    monkeypatch.setattr(inception, "STANDARD_WEIGHTS", Download(f"{url}/weights.pth", digest[:8]))
+    return folder / "weights.pth"

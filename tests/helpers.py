@@ -1,6 +1,8 @@
 """What several test files and the benchmark build on."""
 
 import csv
+import functools
+import io
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -11,6 +13,8 @@ from PIL import Image
 from torch_fidelity import FeatureExtractorInceptionV3
 
 from cfg_guidance.config import read_settings
+from cfg_guidance.data.prepare import prepare
+from cfg_guidance.evaluation.metrics import Moments
 from cfg_guidance.runtime.records import DataSummary
 from cfg_guidance.training.recipe import recipe_of
 
@@ -29,9 +33,19 @@ def settings_for(line=""):
 
 def recipe_for(line="", classes=10):
     settings = settings_for(line)
-    shape = settings.data.model_dump(include={"resolution", "channels", "upright"})
-    data = DataSummary(digest="0" * 64, source="made up", images=100, classes=classes, resize="area", **shape)
-    return recipe_of(settings, settings.p_uncond[0], data)
+    shape = settings.data.model_dump(include={"resolution", "channels", "resize", "upright"})
+    data = DataSummary(
+        digest="0" * 64,
+        source="made up",
+        images=100,
+        classes=classes,
+        numbered=False,
+        skipped=0,
+        stored_side=None,
+        squashed=False,
+        **shape,
+    )
+    return recipe_of(settings, settings.p_uncond[0], data, "bf16")
 
 
 def perturb(network, seed=0):
@@ -57,6 +71,13 @@ def textures(count, side, seed):
         coarse = random.uniform(40, 215, 3) + random.uniform(5, 90) * random.normal(size=(grain, grain, 3))
         images.append(np.asarray(Image.fromarray(coarse.clip(0, 255).astype(np.uint8)).resize((side, side))))
     return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2).contiguous()
+
+
+def encode(image, kind="PNG", **options):
+    """The file of a Pillow image, or of channels × height × width pixels."""
+    file = io.BytesIO()
+    (Image.fromarray(image.transpose(1, 2, 0)) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
+    return file.getvalue()
 
 
 def write_classes(folder, classes=("cat", "dog"), each=4, side=8, seed=0):
@@ -90,3 +111,24 @@ def table_rows(name="digits"):
 
 def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def gaussian_of(*batches):
+    moments = Moments()
+    for batch in batches:
+        moments.add(torch.as_tensor(batch))
+    return moments.gaussian()
+
+
+@functools.cache
+def _colour():
+    return settings_for("data.channels=3").data
+
+
+def load_data(path, cache="cache", **changes):
+    return prepare(_colour().model_copy(update={"path": path and Path(path).absolute(), **changes}), Path(cache))
+
+
+def pairs(images, labels):
+    """A set of labelled images, whatever their order."""
+    return sorted((int(label), image.tobytes()) for image, label in zip(images, labels, strict=True))

@@ -98,6 +98,22 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("train model.head_channels=48", "does not divide the 64 channels"),
         ("train --config-dir nowhere", "nowhere"),
         ("train runs_dir=runs/digits/p_uncond_0.1/run.json", "run.json"),
+        ("train model.attention=[16]", "among the levels' [8,4]"),
+        ("train --cfg job sampler=ddim,ancestral", "--cfg"),
+        ("train --cfg everything", "invalid choice"),
+        ("train --resolve", "--resolve"),
+        ("train extractor=null", "extractor=null"),
+        ("sweep w=range(0,1,0)", "range(0,1,0)"),
+        ("sweep w=glob(*)", "glob(*)"),
+        ("sweep checkpoint=x", "which is for `cfg sample`"),
+        ("sweep reference=nowhere", "nowhere does not exist"),
+        ("reproduce reference=nowhere name=new", "nowhere does not exist"),
+        ("sample sampler=ddim,ancestral", "writes one file"),
+        ("sample w=1,2 out=x.npz", "Give one w"),
+        ("sample checkpoint=runs/digits/p_uncond_0.1/checkpoints/step_00000006.safetensors model.blocks=2", "blocks=1"),
+        ("eval", "Add samples="),
+        ("eval samples=runs", "Add reference="),
+        ("eval samples=runs reference=runs", "holds no images"),
         ("trian", "Did you mean `cfg train`?"),
         ("w=1 sweep", "The verb comes first"),
         ("table", "has no results yet"),
@@ -190,6 +206,11 @@ def test_config_dir_adds_an_experiment(cfg):
 
     Path("mine/experiment/short.yaml").write_text(text.replace("steps", "stepz"))
     assert "train.stepz is not a setting" in cfg("train --config-dir mine experiment=short", fails=True).err
+    Path("mine/experiment/short.yaml").write_text(text.replace("train", "trian"))
+    assert "trian is not a setting" in cfg("train --config-dir mine experiment=short", fails=True).err
+    Path("mine/experiment/short.yaml").write_text(text.replace("# @package _global_", ""))
+    assert "# @package _global_" in cfg("train --config-dir mine experiment=short", fails=True).err
+    assert "add the --config-dir" in cfg("sweep experiment=short", fails=True).err
 
 
 def test_a_lone_checkpoint_samples_as_its_run_does(cfg, trained):

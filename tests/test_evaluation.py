@@ -1,10 +1,7 @@
-import hashlib
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-import scipy.linalg
 import torch
 import torch_fidelity
 from helpers import TINY, perturb, recipe_for, table_rows, textures, write_classes
@@ -13,20 +10,12 @@ from safetensors.torch import save_file
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation import inception
 from cfg_guidance.evaluation.generate import balanced_labels, draw
-from cfg_guidance.evaluation.metrics import Gaussian, Moments, frechet_distance, inception_score
+from cfg_guidance.evaluation.metrics import frechet_distance, inception_score
 from cfg_guidance.networks.unet import UNet
-from cfg_guidance.runtime.download import Download
 from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.training.checkpoint import Checkpoint
 
 CPU = torch.device("cpu")
-
-
-def gaussian_of(*batches):
-    moments = Moments()
-    for batch in batches:
-        moments.add(torch.as_tensor(batch))
-    return moments.gaussian()
 
 
 def job(w=1, seed=0):
@@ -61,42 +50,13 @@ def test_fid_and_is_equal_torch_fidelitys(inception_weights):
         save_cpu_ram=True,
         feature_extractor_weights_path=str(inception_weights),
     )
-    extractor, logits = inception.load_inception(inception_weights, CPU), []
-    fid = frechet_distance(extractor.measure(samples.split(13), logits), extractor.measure([real]))
+    extractor = inception.load_inception(inception_weights, CPU)
+    ours = extractor.measure(samples.split(13))
+    fid = frechet_distance(ours.gaussian, extractor.measure([real]).gaussian)
     assert theirs["frechet_inception_distance"] > 10
     assert theirs["inception_score_mean"] > 1.5
     assert fid == pytest.approx(theirs["frechet_inception_distance"], rel=1e-4)
-    assert inception_score(torch.cat(logits)) == pytest.approx(theirs["inception_score_mean"], rel=1e-4)
-
-
-def test_frechet_distance_meets_the_closed_form_and_scipy():
-    narrow = Gaussian(torch.zeros(2).double(), torch.tensor([1.0, 4.0]).double().diag())
-    wide = Gaussian(torch.tensor([3.0, 4.0]).double(), torch.tensor([9.0, 16.0]).double().diag())
-    assert frechet_distance(narrow, wide) == pytest.approx(25 + (3 - 1) ** 2 + (4 - 2) ** 2)
-
-    random = np.random.default_rng(0)
-    a, b = (random.normal(size=(500, 16)) @ random.normal(size=(16, 16)) for _ in range(2))
-    root = scipy.linalg.sqrtm(np.cov(a.T) @ np.cov(b.T)).real
-    expected = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(np.cov(a.T) + np.cov(b.T) - 2 * root)
-    assert frechet_distance(gaussian_of(a), gaussian_of(b)) == pytest.approx(expected, rel=1e-8)
-
-
-def test_fid_with_fewer_samples_than_dimensions():
-    a, b = (gaussian_of(np.random.default_rng(seed).normal(size=(10, 64))) for seed in (0, 1))
-    assert 0 <= frechet_distance(a, a) < 1e-4
-    assert 10 < frechet_distance(a, b) == pytest.approx(frechet_distance(b, a), rel=1e-6)
-
-
-def test_streamed_moments_equal_numpys_far_from_the_origin():
-    features = 1e7 + np.random.default_rng(0).normal(size=(100, 5))
-    mean, covariance = gaussian_of(*np.split(features, [1, 40]))
-    assert np.allclose(mean, features.mean(axis=0), rtol=1e-14)
-    assert np.allclose(covariance, np.cov(features.T), atol=1e-8)
-
-
-def test_is_of_certain_predictions_is_the_number_of_classes_even_when_sorted():
-    assert inception_score(1e4 * torch.eye(20).repeat_interleave(500, dim=0)) == pytest.approx(20, rel=0.02)
-    assert inception_score(torch.zeros(50, 20)) == pytest.approx(1)
+    assert inception_score(ours.logits) == pytest.approx(theirs["inception_score_mean"], rel=1e-4)
 
 
 def test_labels_are_balanced_and_do_not_depend_on_n():
@@ -161,10 +121,23 @@ def test_a_moved_runs_folder_goes_on_even_without_its_images(cfg, trained):
 def test_a_sweep_finds_the_data_that_train_was_given(cfg):
     write_classes("images")
     cfg(f"train {TINY} data.path=images T=2 num_samples=4")
-    cfg(f"train {TINY} train.steps=7 T=2 num_samples=4")
+    cfg(f"train {TINY} train.steps=7")
+    assert "Data: images" in cfg(f"train {TINY} p_uncond=0.2 T=2").out
     shutil.rmtree("runs/cache")
-    cfg("sweep w=1")
+    assert cfg("sweep w=1").out.count("T=2") == 2
     assert "Trained on images (8 images, 2 classes, 8 px)" in cfg("table").out
+
+
+def test_a_sweep_takes_its_rows_from_the_table_that_train_was_given(cfg, trained):
+    cfg(f"train {TINY} table.w=[1,2]")
+    cfg("sweep")
+    assert len(cells(trained)) == 2
+
+
+def test_a_kept_checkpoint_can_still_gain_cells(cfg, trained):
+    cfg(f"train {TINY} train.steps=7")
+    assert "at step 6" in cfg("sweep w=1 train.steps=6").out
+    assert "trained with train.steps=7" in cfg("sweep w=1 train.steps=5", fails=True).err
 
 
 def test_a_model_that_never_dropped_a_label_is_not_guided(cfg, trained):
@@ -181,16 +154,6 @@ def test_guidance_trades_fid_for_is_on_real_digits(cfg):
     weak, strong = table_rows()
     assert float(weak["fid_floor"]) < float(weak["fid"]) < float(strong["fid"])
     assert 5 < float(weak["is"]) < float(strong["is"])
-
-
-@pytest.fixture
-def served_weights(server, inception_weights, monkeypatch):
-    """Makes the seeded weights the standard ones, at a loopback address."""
-    folder, url = server
-    shutil.copy(inception_weights, folder / "weights.pth")
-    digest = hashlib.sha256(inception_weights.read_bytes()).hexdigest()
-    monkeypatch.setattr(inception, "STANDARD_WEIGHTS", Download(f"{url}/weights.pth", digest[:8]))
-    return folder / "weights.pth"
 
 
 def test_standard_weights_download_once_and_give_an_unlabelled_score(cfg, served_weights):

@@ -75,6 +75,8 @@ def test_digits_resume_on_the_gpu_and_show_the_trade_off(cfg):
     cfg("table")
     weak, strong = table_rows()
     assert float(weak["fid"]) < 10 < float(strong["fid"])
+    assert 0 < float(weak["fid_margin"]) < float(weak["fid"])
+    assert float(weak["recall"]) > float(strong["recall"])
     assert 8.5 < float(weak["is"]) < float(strong["is"])
 
 
@@ -84,7 +86,7 @@ def test_the_papers_networks_train_at_the_papers_batch_and_fill_a_cell(cfg, ince
     cfg(f"train experiment={experiment} data.path=images train.steps=1 compile=false")
     cfg(f"sweep experiment={experiment} w=0.3 T=2 num_samples=512 extractor.weights={inception_weights}")
     assert "Departure from the paper: train.steps=1," in cfg("table").out
-    assert float(table_rows(experiment)[0]["fid"]) > 0
+    assert min(float(table_rows(experiment)[0][metric]) for metric in ("fid", "sfid")) > 0
 
 
 def test_a_batch_that_does_not_fit_gets_one_message(cfg):

@@ -1,27 +1,30 @@
 import itertools
 import re
+import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import recipe_for, settings_for, table_rows
 from markdown_it import MarkdownIt
 from PIL import Image
 
-from cfg_guidance.runtime.records import Cell, ExtractorSummary, Sampling
+from cfg_guidance.runtime.records import Cell, ExtractorSummary, ReferenceSummary, Sampling, Scores
 
 INCEPTION = ExtractorSummary(name="Inception", digest="6726825d", standard=True)
 OTHER = ExtractorSummary(name="small classifier 12345678", digest="12345678", standard=False)
 MINUTES = itertools.count()
 
 
-def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights="a", name=None):
+def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights="a", name=None, noise=None):
     """A made-up result under the protocol that `line` gives, on all of ImageNet unless `data` says otherwise."""
     settings, recipe = settings_for(line), recipe_for(line, classes=1000)
     summary = recipe.data.model_copy(update={"images": 1_281_167} | (data or {}))
     shared = settings.model_dump(include={"guidance", "sampler", "v", "num_samples"})
+    margin = noise and 1.96 * float(np.linalg.norm(noise))
     minute = next(MINUTES)
-    path = Path("runs", name or settings.name, f"p_uncond_{recipe.p_uncond}", "cells", f"w{minute}.json")
+    path = Path("runs", name or settings.name, f"p_uncond_{recipe.p_uncond}", "cells", f"w{w}_{minute:016}.json")
     Cell(
         experiment=settings.experiment,
         paper_table=settings.paper_table,
@@ -31,9 +34,18 @@ def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weight
         weights_digest=weights,
         sampling=Sampling(**shared, w=w, T=settings.T[0], seed=settings.seed[0], precision="bf16"),
         extractor=extractor,
-        fid=fid,
-        inception_score=score,
-        fid_floor=0.5,
+        reference=ReferenceSummary(digest=summary.digest, description="all of it", recipe="area"),
+        scores=Scores(
+            fid=fid,
+            fid_margin=margin,
+            inception_score=score,
+            inception_score_margin=None,
+            no_margin_because=None if margin else "too few",
+            sfid=None,
+            precision=0.75,
+            recall=w / 10,
+            fid_floor=0.5,
+        ),
         nfe=2 * settings.T[0],
         preview_classes=["$\\bad{$", "b"],
         device="cpu",
@@ -41,6 +53,7 @@ def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weight
         seconds=1,
         finished=datetime(2000, 1, 1, tzinfo=UTC) + timedelta(minutes=minute),
     ).write(path)
+    np.savez(path.with_suffix(".npz"), fid=noise or [])
     Image.new("L", (16, 8)).save(path.with_suffix(".png"))
 
 
@@ -55,7 +68,8 @@ def test_rows_slashes_bold_and_dashes(cfg):
     write_cell(0.05, 3, 4)
     assert re.search(r"w = 0\.1 +1\.23 / +- / +2\.00 +5\.00 / +- / +6\.00", cfg("table").out)
     rows = [line for line in written("md").splitlines() if line.startswith("| w = ")]
-    assert len(rows) == 15
+    assert rows[17] == "| w = 0.1 | - / - / - | **0.750** / - / **0.750** | 0.010 / - / 0.010 |"
+    assert len(rows) == 2 * 15
     assert rows[:3] == [
         "| w = 0.0 | - / - / - | - / - / - |",
         "| w = 0.05 | 3.00 / - / - | 4.00 / - / - |",
@@ -127,15 +141,46 @@ def test_protocols_are_never_mixed(cfg, change, split):
     write_cell(0, 11.11, 1)
     write_cell(1, 22.22, 2, **change)
     cfg("table")
-    first, second = written("md").split("### ")[1:]
+    first, second = written("md").split("### ")[1::2]
     assert ("11.11" in first, "22.22" in first, "11.11" in second) == (True, False, False)
-    assert second.splitlines()[0].endswith(f"split by {split}")
+    assert f"split by {split}" in second.splitlines()[0]
+
+
+def test_cells_tied_with_the_best_are_judged_on_shared_noise(cfg):
+    write_cell(0.1, 1.0, 1, noise=[0.3, 0.4])
+    write_cell(0.2, 1.1, 2, noise=[0.3, 0.41])  # Inside both intervals, yet clearly worse.
+    write_cell(0.3, 1.5, 3, noise=[0.3, -0.4])
+    write_cell(0.4, 1.1, 4, "seed=1", noise=[0.3, 0.41])  # Another seed shares no noise.
+    cfg("table")
+    assert re.findall(r"w = 0\.[1-4] \| (.*?) /", written("md"))[:4] == [
+        "**1.00** ± 0.98", "1.10 ± 1.00", "1.50 ± 0.98†", "1.10 ± 1.00†",
+    ]  # fmt: skip
+    assert "Real images score FID 0.50 at this N" in written("md")
+
+
+@pytest.mark.parametrize(
+    ("line", "departure"),
+    [("imagenet128", "T=2, not one of [128,256,1024]"), ("imagenet64 table=table2", "T=2, not 256")],
+)
+def test_a_departure_in_any_column_is_listed(cfg, line, departure):
+    write_cell(1, 1, 1, f"experiment={line}")
+    write_cell(1, 1, 1, f"experiment={line} T=2")
+    output = cfg("table").out
+    assert re.findall(r"Departure from the paper: (.*)\.", output) == [departure]
+    assert ("not measured here" in output) == ("Paper's FID" in output)
+
+
+def test_a_copy_of_a_run_is_not_another_seed(cfg):
+    write_cell(1, 1, 1)
+    shutil.copytree("runs/digits/p_uncond_0.1", "runs/digits/p_uncond_0.1.bak")
+    assert "No intervals, since N is too small" in cfg("table").out
+    assert len(table_rows()) == 1
 
 
 def test_seeds_give_a_mean_and_a_spread(cfg):
     for seed, fid in enumerate([1, 2, 6]):
-        write_cell(1, fid, 5, f"seed={seed}")
-    assert "3.00 ± 2.65" in cfg("table").out
+        write_cell(1, fid, 5, f"seed={seed}", noise=[0.5])
+    assert "3.00 ± 0.57 (sd 2.65)" in cfg("table").out
     assert len(table_rows()) == 3
 
 

@@ -72,7 +72,6 @@ def test_the_same_command_resumes_after_an_interruption(cfg, monkeypatch):
         ("train.batch_size=4", "train.batch_size=8"),
         ("train.seed=1", "train.seed=0"),
         ("train.steps=5", "train.steps=6"),
-        ("precision=fp32", "train.precision=auto"),
         ("model.multipliers=[1,1]", "model.multipliers=[1,2]"),
         ("data.resolution=16", "data.resolution=8"),
     ],
@@ -83,6 +82,20 @@ def test_a_changed_setting_is_refused_by_name_before_any_run_starts(cfg, trained
     assert f"Use {then} to go on" in message
     assert "name=" in message
     assert snapshot("runs") == before
+
+
+def test_a_run_keeps_the_precision_that_it_started_in(cfg):
+    cfg(f"train {TINY} precision=fp32 train.steps=2")
+    assert "in parts of 8, fp32" in cfg(f"train {TINY} train.steps=3").out
+    assert "Use train.precision=fp32" in cfg(f"train {TINY} precision=bf16", fails=True).err
+
+
+def test_a_damaged_cell_stops_the_pruning_and_not_the_training(cfg, trained):
+    cfg("sweep w=1")
+    next(trained.glob("cells/*.json")).write_text("")
+    cfg(f"train {TINY} train.steps=9 train.checkpoint_minutes=0")
+    assert steps_on_disk() == [6, 7, 8, 9]
+    assert checkpoint().stat().st_mode == (trained / "run.json").stat().st_mode
 
 
 def test_data_is_known_by_its_content_and_not_by_its_path(cfg):

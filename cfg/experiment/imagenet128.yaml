@@ -4,7 +4,7 @@ defaults:
   - override /table: table2
 
 paper_table: 2
-data: {resolution: 128, channels: 3, upright: false}
+data: {resolution: 128, channels: 3, resize: area, upright: false}
 model:
   channels: 256
   multipliers: [1, 1, 2, 3, 4]

@@ -1,7 +1,7 @@
 # @package _global_
 # The paper's Table 1. Tables list their departures from this file, so it spells out the whole protocol.
 paper_table: 1
-data: {resolution: 64, channels: 3, upright: false}
+data: {resolution: 64, channels: 3, resize: area, upright: false}
 model:
   channels: 192
   multipliers: [1, 2, 3, 4]

@@ -1,9 +1,13 @@
 """`cfg sample`"""
 
 import math
+from pathlib import Path
 
 import torch
+from PIL.Image import Image
+from torch import Tensor
 
+from cfg_guidance.data.npz import write_samples
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import balanced_labels
 from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
@@ -11,46 +15,68 @@ from cfg_guidance.reporting.grids import side_by_side, tile
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import announce, choose_hardware
 from cfg_guidance.runtime.files import atomic
+from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.checkpoint import Checkpoint
+from cfg_guidance.training.recipe import refuse_typed_changes
 from cfg_guidance.training.trained import trained_runs
 
-# An experiment's own w and num_samples are meant for its table.
-DEFAULTS = {"w": [1.0], "num_samples": 64}
 LARGEST_GRID = 10_000
 
 
 def run(settings: Settings) -> None:
-    defaults = {key: value for key, value in DEFAULTS.items() if not settings.was_typed(key)}
+    out = settings.out or Path("samples.png").absolute()
+    if out.suffix.lower() not in (".png", ".npz"):
+        raise UserError(f"out={out} should end in .png or .npz")
+    is_grid = out.suffix.lower() == ".png"
+    # An experiment's own w, and for a grid its num_samples, are meant for its table.
+    defaults = {"w": 1, "num_samples": 64} if is_grid else {"w": 1}
+    defaults = {key: value for key, value in defaults.items() if not settings.was_typed(key)}
     checkpoint, settings = _choose_checkpoint(settings)
     settings, record = settings.with_typed(defaults), checkpoint.record
     hardware = choose_hardware(settings, settings.precision)
     announce(settings, hardware)
     jobs = sampling_jobs(settings, hardware, record.recipe.p_uncond)
-    if settings.out.suffix.lower() != ".png":
-        raise UserError(f"out={settings.out} should end in .png")
-    if len(jobs) * settings.num_samples > LARGEST_GRID:
-        raise UserError(f"a grid holds at most {LARGEST_GRID:,} images. Lower num_samples")
-    chosen = [_class_number(str(wanted), record.class_names) for wanted in settings.classes or []]
+    if is_grid and len(jobs) * settings.num_samples > LARGEST_GRID:
+        raise UserError(f"a grid holds at most {LARGEST_GRID:,} images. Lower num_samples, or write an .npz")
+    if not is_grid and len(jobs) > 1:
+        raise UserError("an .npz holds one set of samples. Give one w, one T and one seed")
+    chosen = torch.tensor([_class_number(str(wanted), record.class_names) for wanted in settings.classes or []])
 
-    sampler, panels = Sampler(checkpoint, settings, hardware, count_passes(jobs)), []
-    for job in jobs:
-        if chosen:
-            labels = torch.tensor(chosen)[torch.arange(job.num_samples) % len(chosen)]
+    def labels_of(job: Sampling) -> Tensor:
+        if len(chosen):
+            return chosen[torch.arange(job.num_samples) % len(chosen)]
+        return balanced_labels(job.num_samples, len(record.class_names), job.seed)
+
+    sampler = Sampler(checkpoint, settings, hardware, count_passes(jobs))
+    with atomic(out) as partial:
+        if is_grid:
+            side_by_side([_grid(sampler, job, labels_of(job)) for job in jobs]).save(partial)
         else:
-            labels = balanced_labels(job.num_samples, len(record.class_names), job.seed)
-        pixels = torch.cat([batch.cpu() for batch in sampler.draw(job, labels)])
-        panels.append(tile(pixels[labels.argsort(stable=True)].numpy(), math.ceil(math.sqrt(job.num_samples))))
-    with atomic(settings.out) as partial:
-        side_by_side(panels).save(partial)
-    say(f"Wrote {settings.out}: p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}")
+            labels = labels_of(jobs[0])
+            batches = (batch.cpu().numpy() for batch in sampler.draw(jobs[0], labels))
+            write_samples(partial, batches, labels.numpy(), record.recipe.data.resolution)
+    say(
+        f"Wrote {out}: p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}, "
+        + " ".join(f"{key}={spell(getattr(settings, key)).strip('[]')}" for key in ("w", "T", "seed"))
+    )
+
+
+def _grid(sampler: Sampler, job: Sampling, labels: Tensor) -> Image:
+    pixels = torch.cat([batch.cpu() for batch in sampler.draw(job, labels)])
+    return tile(pixels[labels.argsort(stable=True)].numpy(), math.ceil(math.sqrt(job.num_samples)))
 
 
 def _choose_checkpoint(settings: Settings) -> tuple[Checkpoint, Settings]:
     if settings.checkpoint:
         checkpoint = Checkpoint.open(settings.checkpoint)
-        own = {"experiment": checkpoint.record.experiment, "T": [checkpoint.record.T], "v": checkpoint.record.v}
-        return checkpoint, settings.with_typed({key: own[key] for key in own if key not in settings.typed})
+        record = checkpoint.record
+        if settings.was_typed("p_uncond"):
+            raise UserError("checkpoint= and p_uncond= both name a model. Leave one out")
+        own = {"experiment": record.experiment, "T": record.T, "v": record.v}
+        settings = settings.with_typed({key: own[key] for key in own if key not in settings.typed})
+        refuse_typed_changes(checkpoint.path, settings, record)
+        return checkpoint, settings
     if len(settings.p_uncond) > 1:
         raise UserError("cfg sample draws from one model. Give one p_uncond")
     runs = trained_runs(settings)

@@ -2,38 +2,52 @@
 
 import io
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from cfg_guidance.data.source import Content
 from cfg_guidance.settings import DataSettings
 
-
-def to_pixels(content: bytes | np.ndarray, data: DataSettings) -> np.ndarray:
-    """uint8, channels × resolution × resolution."""
-    image = _decode(content, data.upright) if isinstance(content, bytes) else Image.fromarray(content)
-    pixels = np.atleast_3d(np.asarray(image.convert("RGB" if data.channels == 3 else "L")))
-    return area_resize(centre_crop(pixels), data.resolution).transpose(2, 0, 1)
+MOST_PIXELS = 150_000_000
 
 
-def _decode(content: bytes, upright: bool) -> Image.Image:
+def decode(content: Content, data: DataSettings) -> Image.Image:
+    """In 8-bit colour or grey, as data.channels says. Alpha is dropped."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some of ImageNet has broken EXIF, over pixels that are fine.
-        image: Image.Image = Image.open(io.BytesIO(content))
-        if upright:
-            ImageOps.exif_transpose(image, in_place=True)
+        image = Image.open(io.BytesIO(content)) if isinstance(content, bytes) else Image.fromarray(content)
+        if image.width * image.height > MOST_PIXELS:  # Known from the header, before any decoding.
+            raise ValueError(f"{image.width} x {image.height} is past the limit of {MOST_PIXELS:,} pixels")
+        image.load()
+        if data.upright:
+            with suppress(Exception):  # EXIF that cannot be read says nothing about which way is up.
+                ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16 bits, which Pillow would clip at 255 and not scale.
-            return Image.fromarray(np.round(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-        return image.convert("RGB") if image.mode == "P" else image
+            image = Image.fromarray(np.round(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
+        mode = "RGB" if data.channels == 3 else "L"
+        return image if image.mode == mode else image.convert(mode)
 
 
-def centre_crop(pixels: np.ndarray) -> np.ndarray:
-    height, width = pixels.shape[:2]
-    side = min(height, width)
-    top, left = (height - side) // 2, (width - side) // 2
-    return pixels[top : top + side, left : left + side]
+def to_pixels(image: Image.Image, data: DataSettings) -> np.ndarray:
+    """uint8, channels × resolution × resolution."""
+    if data.resize == "adm":
+        image = adm_resize(image, data.resolution)
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    square = image if image.width == image.height else image.crop((left, top, left + side, top + side))
+    return area_resize(np.atleast_3d(np.asarray(square)), data.resolution).transpose(2, 0, 1)
+
+
+def adm_resize(image: Image.Image, resolution: int) -> Image.Image:
+    """Brings the short side to the resolution: halves with a box filter while it can, then goes bicubic."""
+    while min(image.size) >= 2 * resolution:
+        image = image.resize((image.width // 2, image.height // 2), Image.Resampling.BOX)
+    factor = resolution / min(image.size)
+    return image.resize((round(image.width * factor), round(image.height * factor)), Image.Resampling.BICUBIC)
 
 
 def area_resize(square: np.ndarray, resolution: int) -> np.ndarray:

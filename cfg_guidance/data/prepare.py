@@ -1,50 +1,50 @@
 """From the data settings to a cached data set, decoding images only when they have changed."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+from filelock import FileLock
+
 from cfg_guidance.data.cache import Dataset, build_dataset, open_dataset
-from cfg_guidance.data.cifar import holds_cifar, read_cifar
-from cfg_guidance.data.class_folders import read_class_folders
-from cfg_guidance.data.idx import holds_idx, read_idx
+from cfg_guidance.data.convert import refuse_unreadable
+from cfg_guidance.data.forms import damage_reported, read_source
 from cfg_guidance.data.public import download_set, read_digits
-from cfg_guidance.data.source import Source
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
+from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.records import DataRecord
 from cfg_guidance.runtime.store import content_key
 from cfg_guidance.settings import DataSettings
 
 
-def prepare(data: DataSettings, cache: Path) -> Dataset:
+def prepare(data: DataSettings, cache: Path, *, need_labels: bool = True) -> Dataset:
+    tree: Tree | None
     if data.path:
         name, tree = data.path.name, Tree(data.path)
-    elif data.public == "digits":
-        return _through_cache("digits", [], read_digits, data, cache)
     elif data.public:
-        name, tree = data.public, Tree(download_set(data.public, cache))
+        name, tree = data.public, None if data.public == "digits" else Tree(download_set(data.public, cache))
     else:
-        raise UserError("this experiment has no data of its own. Add data.path=<class folders, or a tar of them>")
-    return _through_cache(name, tree.stamps(), partial(_read, tree), data, cache)
+        raise UserError("this experiment has no data of its own. Add data.path=<class folders, or an archive>")
+    stamp = tree.stamp() if tree else name
+    key = content_key(data.model_dump(mode="json", exclude={"skip_unreadable"}))
+    record_path = cache / "sources" / f"{content_key(key, stamp)}.json"
+    record_path.parent.mkdir(parents=True, exist_ok=True)
 
-
-def _read(tree: Tree) -> Source:
-    if holds_idx(tree):
-        return read_idx(tree)
-    return read_cifar(tree) if holds_cifar(tree) else read_class_folders(tree)
-
-
-def _through_cache(name: str, stamps: list, read: Callable[[], Source], data: DataSettings, cache: Path) -> Dataset:
-    key = content_key(name, stamps, data.resolution, data.channels, data.upright)
-    path = cache / "sources" / f"{key}.json"
-    if path.exists():
-        record = DataRecord.read(path)
-        if dataset := open_dataset(cache, record.summary, record.class_names):
-            return dataset
-    source = read()
-    record = DataRecord(summary=build_dataset(cache, source, data, name), class_names=source.class_names)
-    record.write(path)
-    dataset = open_dataset(cache, record.summary, record.class_names)
+    with FileLock(record_path.with_name(f"{key}.lock")):
+        record = DataRecord.read(record_path) if record_path.exists() else None
+        if not record or not _open(cache, record) or (need_labels and not record.class_names):
+            with damage_reported(tree.path if tree else Path(name)):
+                source = read_source(tree) if tree else read_digits()
+                if need_labels and not source.classes.names:
+                    raise UserError(f"{data.path} does not say which class each image has: {source.classes.why_none}")
+                record = build_dataset(cache, cache / "preparing" / key, stamp, source, data, name)
+            record.write(record_path)
+    refuse_unreadable(record.skipped, data)
+    if record.skipped:
+        say(f"Skipped {len(record.skipped):,} unreadable, as listed in {record_path}")
+    dataset = _open(cache, record)
     assert dataset
     return dataset
+
+
+def _open(cache: Path, record: DataRecord) -> Dataset | None:
+    return open_dataset(cache, record.summary, record.class_names)

@@ -1,24 +1,64 @@
 """What every reader returns."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
+from posixpath import commonpath
 from typing import NamedTuple
 
 import numpy as np
 
+Content = bytes | np.ndarray
+"""An image file, or uint8 pixels as height × width or height × width × 3."""
+
+TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+
 
 class Picture(NamedTuple):
-    position: int
     name: str
-    content: bytes | np.ndarray
-    """An image file, or uint8 pixels as height × width or height × width × 3."""
+    label: int
+    read: Callable[[], Content]
+
+
+class Classes(NamedTuple):
+    names: list[str]
+    """Empty for images without labels, whose pictures all have label 0."""
+    numbered: bool = False
+    """Whether the source has only numbers, so that their order is its own and not that of sorted names."""
+    why_none: str = ""
 
 
 class Source(NamedTuple):
-    labels: np.ndarray
-    class_names: list[str]
+    size: int
+    classes: Classes
     pictures: Iterable[Picture]
-    """One for each label, in any order."""
+    """In the same order every time, so that preparing can resume."""
+    squashed: bool = False
 
 
-def from_array(pixels: np.ndarray, labels: np.ndarray, class_names: list[str]) -> Source:
-    return Source(labels, class_names, (Picture(i, f"image {i}", image) for i, image in enumerate(pixels)))
+def held(content: Content) -> Callable[[], Content]:
+    return lambda: content
+
+
+def from_arrays(images: Iterable[np.ndarray], labels: np.ndarray, classes: Classes) -> Source:
+    pairs = enumerate(zip(images, labels, strict=True))
+    return Source(len(labels), classes, (Picture(f"image {i}", int(c), held(image)) for i, (image, c) in pairs))
+
+
+def rank_numbers(numbers: Sequence[int] | np.ndarray, names: Sequence[str] = ()) -> tuple[np.ndarray, Classes]:
+    """Labels from 0 that keep the order of a source's own numbers. `names` is indexed by those."""
+    present, labels = np.unique(np.asarray(numbers, np.int64), return_inverse=True)
+    if len(present) == 0 or present[0] < 0:
+        return np.zeros_like(labels), Classes([], why_none="some of its labels are negative, as in a test split")
+    return labels, Classes([names[n] if n < len(names) else str(n) for n in present], numbered=True)
+
+
+def training_files(names: list[str]) -> list[str]:
+    """Those named as the training split, or all if none is. A folder that holds them all does not count."""
+    shared = len(shared_folder(names))
+    return [name for name in names if TRAIN.search(name[shared:])] or names
+
+
+def shared_folder(names: list[str]) -> str:
+    """The deepest folder that holds all of the files, ending in a slash unless it is the top."""
+    folder = commonpath(list({name.rpartition("/")[0] for name in names}))
+    return f"{folder}/" if folder else ""

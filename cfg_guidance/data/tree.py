@@ -1,8 +1,9 @@
-"""A folder or a tar as one thing: files under relative names, read in the order that suits the medium."""
+"""A folder, a tar, a zip or a lone file as one thing: files under relative names, read without unpacking."""
 
+import hashlib
 import os
 import tarfile
-import zlib
+import zipfile
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -10,56 +11,102 @@ from typing import IO, cast
 
 from cfg_guidance.errors import UserError
 
-Entry = tuple[str, Callable[[], bytes]]
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
+Opener = Callable[[], IO[bytes]]
+Entry = tuple[str, Opener]
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def read_all(opener: Opener) -> bytes:
+    with opener() as file:
+        return file.read()
 
 
 class Tree:
     def __init__(self, path: Path):
         if not path.exists():
-            raise UserError(f"data.path={path} does not exist. Give a folder of class folders, or a tar of them")
+            raise UserError(f"{path} does not exist. Give a folder of class folders, or an archive of images")
         self.path = path
 
     @cached_property
     def names(self) -> list[str]:
         return sorted({name for name, _ in self._entries()})
 
-    def read(self, names: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    def files(self, names: Collection[str]) -> Iterator[Entry]:
+        """Each once, in the order that suits the medium. A file opens only until the next is asked for."""
         wanted = set(names)
-        return ((name, read()) for name, read in self._entries() if name in wanted)
+        for name, opener in self._entries():
+            if name in wanted:
+                wanted.remove(name)
+                yield name, opener
+            if not wanted:
+                return
 
-    def stamps(self) -> list[tuple[str, int, int, int]]:
+    def read(self, name: str) -> bytes:
+        return next(read_all(opener) for _, opener in self.files([name]))
+
+    def stamp(self) -> str:
         """Changes when any file does, and costs no reading."""
-        files = [self.path / name for name in self.names] if self.path.is_dir() else [self.path]
-        return [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files]
+        digest = hashlib.sha256()
+        for path in (path for _, path in _walk_folder(self.path)) if self.path.is_dir() else [self.path]:
+            stat = path.stat() if path.exists() else path.lstat()
+            digest.update(repr((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def _has_loose_images(self) -> bool:
+        return any(is_image(name) for name, _ in _walk_folder(self.path))
 
     def _entries(self) -> Iterator[Entry]:
-        entries = _walk_folder(self.path, "", ()) if self.path.is_dir() else _open_tar(self.path)
+        entries = self._folder_entries() if self.path.is_dir() else _file_entries(self.path)
         return (entry for entry in entries if not any(map(_is_litter, entry[0].split("/"))))
+
+    def _folder_entries(self) -> Iterator[Entry]:
+        for name, path in _walk_folder(self.path):
+            # Beside images, a tar is only what they were unpacked from.
+            if name.endswith(".tar") and not self._has_loose_images:
+                with tarfile.open(path) as archive:
+                    yield from _walk_tar(archive, PurePosixPath(name).with_suffix(""))
+            else:
+                yield name, _opener(path)
+
+
+def _opener(path: Path) -> Opener:
+    return lambda: path.open("rb")
 
 
 def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def _walk_folder(folder: Path, prefix: str, ancestors: tuple[Path, ...]) -> Iterator[Entry]:
+def _walk_folder(folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
     if (real := folder.resolve()) in ancestors:  # A link back to a folder that we are inside.
         return
-    for entry in list(os.scandir(folder)):
-        if not entry.is_dir():
-            yield prefix + entry.name, Path(entry.path).read_bytes
-        elif not _is_litter(entry.name):
-            yield from _walk_folder(Path(entry.path), f"{prefix}{entry.name}/", (*ancestors, real))
+    for entry in sorted((entry for entry in os.scandir(folder) if not _is_litter(entry.name)), key=lambda e: e.name):
+        if entry.is_dir():
+            yield from _walk_folder(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
+        else:
+            yield prefix + entry.name, folder / entry.name
 
 
-def _open_tar(path: Path) -> Iterator[Entry]:
-    try:
+def _file_entries(path: Path) -> Iterator[Entry]:
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if magic == b"PAR1":
+        yield f"{path.stem}.parquet", _opener(path)
+    elif magic == b"PK\x03\x04":
+        with zipfile.ZipFile(path) as packed:
+            if all(name.endswith(".npy") for name in packed.namelist()):
+                yield f"{path.stem}.npz", _opener(path)
+            else:
+                members = (member for member in packed.infolist() if not member.is_dir())
+                yield from ((str(PurePosixPath(member.filename)), partial(packed.open, member)) for member in members)
+    else:
         with tarfile.open(path) as archive:
             yield from _walk_tar(archive, PurePosixPath())
-    except (tarfile.TarError, EOFError, zlib.error):
-        raise UserError(
-            f"data.path={path} is neither a folder nor a whole tar archive. Fetch it again if it was cut short. "
-            "For IDX files, give the folder that holds them"
-        ) from None
 
 
 def _walk_tar(archive: tarfile.TarFile, prefix: PurePosixPath) -> Iterator[Entry]:
@@ -70,14 +117,14 @@ def _walk_tar(archive: tarfile.TarFile, prefix: PurePosixPath) -> Iterator[Entry
             with tarfile.open(fileobj=archive.extractfile(member), mode="r:") as inner:
                 yield from _walk_tar(inner, name.with_suffix(""))
         elif not member.isdir():
-            yield str(name), partial(_read_member, archive, member)
+            yield str(name), partial(_open_member, archive, member)
     # tarfile takes a cut between two files for the end. A whole archive ends in a block of zeros.
     if archive.fileobj.tell() - archive.offset < tarfile.BLOCKSIZE:
-        raise EOFError("it ends early")
+        raise EOFError(f"{Path(str(archive.name)).name} ends early")
 
 
-def _read_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+def _open_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
     try:
-        return cast(IO[bytes], archive.extractfile(member)).read()
+        return cast(IO[bytes], archive.extractfile(member))
     except KeyError:
-        raise UserError(f"{member.name} is a link to a file outside the tar. Make the tar with `tar -h`") from None
+        raise FileNotFoundError("a link to a file outside the tar; `tar -h` packs the file itself") from None

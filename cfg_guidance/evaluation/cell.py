@@ -6,15 +6,17 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cfg_guidance import __version__
 from cfg_guidance.diffusion.guidance import passes_per_step
+from cfg_guidance.evaluation.extractor import Extractor
 from cfg_guidance.evaluation.generate import balanced_labels
-from cfg_guidance.evaluation.metrics import frechet_distance, inception_score
 from cfg_guidance.evaluation.reference import Reference
 from cfg_guidance.evaluation.sampler import Sampler
+from cfg_guidance.evaluation.scoring import score
 from cfg_guidance.reporting.grids import tile
 from cfg_guidance.runtime.files import atomic
 from cfg_guidance.runtime.records import Cell, Sampling
@@ -23,12 +25,12 @@ from cfg_guidance.settings import Settings
 PREVIEW_SAMPLES = 10
 
 
-def score_cell(path: Path, sampler: Sampler, sampling: Sampling, reference: Reference, settings: Settings) -> Cell:
-    record, extractor = sampler.record, reference.extractor
-    floor = reference.floor(sampling.num_samples)
+def score_cell(
+    path: Path, sampler: Sampler, sampling: Sampling, extractor: Extractor, reference: Reference, settings: Settings
+) -> Cell:
+    record = sampler.record
     labels = balanced_labels(sampling.num_samples, record.recipe.data.classes, sampling.seed)
     first: list[Tensor] = []
-    logits: list[Tensor] = []
 
     def samples() -> Iterator[Tensor]:
         for pixels in sampler.draw(sampling, labels):
@@ -36,7 +38,7 @@ def score_cell(path: Path, sampler: Sampler, sampling: Sampling, reference: Refe
             yield pixels
 
     started = time.monotonic()
-    gaussian = extractor.measure(samples(), logits)
+    scores, residuals = score(extractor.measure(samples()), labels, reference, extractor.device)
     by_class = labels[: len(first)].argsort(stable=True)
     cell = Cell(
         experiment=record.experiment,
@@ -47,9 +49,8 @@ def score_cell(path: Path, sampler: Sampler, sampling: Sampling, reference: Refe
         weights_digest=record.weights_digest,
         sampling=sampling,
         extractor=extractor.summary,
-        fid=frechet_distance(gaussian, reference.gaussian),
-        inception_score=inception_score(torch.cat(logits)),
-        fid_floor=floor,
+        reference=reference.summary,
+        scores=scores,
         nfe=sampling.T * passes_per_step(sampling.w),
         preview_classes=[record.class_names[label] for label in labels[by_class].tolist()],
         device=sampler.hardware.name,
@@ -59,5 +60,7 @@ def score_cell(path: Path, sampler: Sampler, sampling: Sampling, reference: Refe
     )
     with atomic(path.with_suffix(".png")) as partial:
         tile(torch.stack(first)[by_class].numpy(), len(first)).save(partial)
+    with atomic(path.with_suffix(".npz")) as partial:
+        np.savez(partial, allow_pickle=False, **residuals)
     cell.write(path)  # Last, because this file is what marks the cell as done.
     return cell

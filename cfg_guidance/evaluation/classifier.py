@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cfg_guidance.data.cache import Dataset
-from cfg_guidance.evaluation.extractor import Extractor
-from cfg_guidance.networks.classifier import Classifier
+from cfg_guidance.evaluation.extractor import Extractor, Features
+from cfg_guidance.networks.classifier import FEATURES, Classifier
 from cfg_guidance.runtime.console import progress, say
 from cfg_guidance.runtime.records import ExtractorSummary
 from cfg_guidance.runtime.tensor_files import cached_tensors, digest_tensors
@@ -31,12 +31,13 @@ def load_classifier(dataset: Dataset, cache: Path, device: torch.device) -> Extr
     network.load_state_dict(weights)
     digest = digest_tensors(weights)
     summary = ExtractorSummary(name=f"small classifier {digest[:8]}", digest=digest, standard=False)
-    return Extractor(network.eval(), summary, device, batch_size=256)
+    network.eval()
+    return Extractor(lambda pixels: Features(*network(pixels)), summary, FEATURES, device, batch_size=256)
 
 
 def _fit(network: Classifier, dataset: Dataset, device: torch.device) -> dict[str, Tensor]:
     def batch(rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return torch.from_numpy(dataset.images[rows]).to(device), torch.from_numpy(dataset.labels[rows]).to(device)
+        return torch.from_numpy(dataset.images(rows)).to(device), torch.from_numpy(dataset.labels[rows]).to(device)
 
     count = len(dataset.labels)
     shuffled = batch_rows(0, batch_size=count, images=count, seed=0)

@@ -1,8 +1,11 @@
 """What scoring needs from a feature network."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,25 +14,66 @@ from cfg_guidance.evaluation.metrics import Gaussian, Moments
 from cfg_guidance.runtime.records import ExtractorSummary
 
 
+class Features(NamedTuple):
+    pooled: Tensor
+    logits: Tensor | None = None
+    spatial: Tensor | None = None
+
+
+class Measured(NamedTuple):
+    """Statistics of a set of images, and the features of those that were kept. None is what is not to be had."""
+
+    gaussian: Gaussian
+    spatial: Gaussian | None
+    pooled: Tensor | None
+    logits: Tensor | None = None
+
+    def tensors(self) -> dict[str, Tensor]:
+        """What a reference keeps, under ADM's names."""
+        named = zip(("mu", "sigma", "mu_s", "sigma_s"), (*self.gaussian, *(self.spatial or ())), strict=False)
+        return dict(named) | ({} if self.pooled is None else {"pooled": self.pooled})
+
+    @classmethod
+    def of(cls, tensors: dict[str, Tensor]) -> "Measured":
+        spatial = Gaussian(tensors["mu_s"], tensors["sigma_s"]) if "mu_s" in tensors else None
+        return cls(Gaussian(tensors["mu"], tensors["sigma"]), spatial, tensors.get("pooled"))
+
+
+def batched(images: Iterator[np.ndarray], size: int) -> Iterator[Tensor]:
+    while batch := list(islice(images, size)):
+        yield torch.from_numpy(np.stack(batch))
+
+
 @dataclass(frozen=True)
 class Extractor:
-    network: Callable[[Tensor], tuple[Tensor, Tensor]]
-    """uint8 images → (features, logits), in fp32."""
+    network: Callable[[Tensor], Features]
+    """From uint8 images, in fp32."""
     summary: ExtractorSummary
+    dimensions: int
     device: torch.device
     batch_size: int
 
     @torch.no_grad()
-    def measure(self, batches: Iterable[Tensor], logits: list[Tensor] | None = None) -> Gaussian:
-        """The statistics of the images' features. Their logits are appended to `logits`, if it is given."""
-        moments = Moments()
-        for batch in batches:
-            for pixels in batch.split(self.batch_size):
-                features, scores = self.network(pixels.to(self.device))
-                moments.add(features)
-                if logits is not None:
-                    logits.append(scores.cpu())
-        gaussian = moments.gaussian()
-        if not gaussian.covariance.isfinite().all():
+    def measure(self, batches: Iterable[Tensor], keep: Tensor | None = None) -> Measured:
+        """`keep` marks the images whose own features are wanted, by default all. Memory grows with those alone."""
+        moments, spatial = Moments(), Moments()
+        pooled, logits = [], []
+        for pixels in (part for batch in batches for part in batch.split(self.batch_size)):
+            features = self.network(pixels.to(self.device))
+            kept = slice(None) if keep is None else keep[moments.count : moments.count + len(pixels)]
+            moments.add(features.pooled)
+            pooled.append(features.pooled.cpu()[kept])
+            if features.logits is not None:
+                logits.append(features.logits.cpu()[kept])
+            if features.spatial is not None:
+                spatial.add(features.spatial)
+        if moments.count < 2:
+            raise UserError("one image has no covariance, and so no FID. Give two or more; the paper uses 50,000")
+        if not moments.products.isfinite().all():
             raise UserError(f"{self.summary.name} gives features that are not finite. Check extractor.weights")
-        return gaussian
+        return Measured(
+            moments.gaussian(),
+            spatial.gaussian() if spatial.count else None,
+            torch.cat(pooled),
+            torch.cat(logits) if logits else None,
+        )

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3, FeatureExtractorInceptionV3
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.evaluation.extractor import Extractor
+from cfg_guidance.evaluation.extractor import Extractor, Features
 from cfg_guidance.runtime.download import Download, digest_file, fetch
 from cfg_guidance.runtime.records import ExtractorSummary
 
@@ -30,11 +30,16 @@ def load_inception(weights: Path | None, device: torch.device) -> Extractor:
     name = "Inception" if standard else f"non-standard Inception {digest[:8]}"
     network = _build(weights).to(device, memory_format=torch.channels_last)
 
-    def extract(pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return network(pixels.expand(-1, 3, -1, -1))
+    spatial: list[Tensor] = []
+    # ADM's sFID takes the first seven channels of this layer, in height, width, channel order.
+    network.Mixed_6d.branch1x1.register_forward_hook(lambda _, __, out: spatial.append(out[:, :7].permute(0, 2, 3, 1)))
+
+    def extract(pixels: Tensor) -> Features:
+        pooled, logits = network(pixels.expand(-1, 3, -1, -1))
+        return Features(pooled, logits, spatial.pop().flatten(1))
 
     summary = ExtractorSummary(name=name, digest=digest, standard=standard)
-    return Extractor(extract, summary, device, batch_size=128 if device.type == "cuda" else 8)
+    return Extractor(extract, summary, 2048, device, batch_size=128 if device.type == "cuda" else 8)
 
 
 def _build(weights: Path) -> FeatureExtractorInceptionV3:

@@ -1,4 +1,4 @@
-"""FID and the Inception score, in float64."""
+"""The Fréchet distance, the Inception score, and precision and recall."""
 
 import math
 from typing import NamedTuple
@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 SPLITS = 10
+NEIGHBOURS = 3
+ROWS_AT_ONCE = 2048
 SHUFFLE_SEED = 2020  # torch-fidelity's, so that the splits are its splits.
 
 
@@ -41,27 +43,45 @@ class Moments:
 
 
 def frechet_distance(a: Gaussian, b: Gaussian) -> float:
-    """|μa − μb|² + tr(Σa + Σb − 2 (Σa Σb)^½) (Heusel et al. 2017).
+    """|μa − μb|² + tr(Σa + Σb − 2 (Σa Σb)^½) (Heusel et al. 2017), in float64.
 
-    Σa Σb has the eigenvalues of the symmetric Σa^½ Σb Σa^½, which are real even with too few samples.
+    Σa Σb has the eigenvalues of the symmetric Rᵀ Σb R, where Σa = R Rᵀ. Those are real even with too few samples.
     """
-    values, vectors = torch.linalg.eigh(a.covariance)
-    root = vectors * values.clamp(min=0).sqrt()
+    root = covariance_root(a)
     cross = torch.linalg.eigvalsh(root.T @ b.covariance @ root).clamp(min=0).sqrt().sum()
     distance = (a.mean - b.mean).square().sum() + a.covariance.trace() + b.covariance.trace() - 2 * cross
     return float(distance.clamp(min=0))
 
 
-def inception_score(logits: Tensor) -> float:
+def covariance_root(gaussian: Gaussian) -> Tensor:
+    values, vectors = torch.linalg.eigh(gaussian.covariance)
+    return vectors * values.clamp(min=0).sqrt()
+
+
+def divergences(logits: Tensor) -> Tensor:
+    """KL(p(y|x) ‖ p(y)) for each image, with p(y) the mean over these images."""
+    log_p = logits.double().log_softmax(dim=1)
+    log_marginal = log_p.logsumexp(dim=0) - math.log(len(log_p))
+    return (log_p.exp() * (log_p - log_marginal)).sum(dim=1)
+
+
+def inception_score(logits: Tensor, shuffle_seed: int = SHUFFLE_SEED) -> float:
     """exp E[KL(p(y|x) ‖ p(y))], averaged over ten splits (Salimans et al. 2016).
 
     Shuffled first: a split that held few classes would score far too low.
     """
-    count, scores = len(logits), []
-    order = torch.from_numpy(np.random.RandomState(SHUFFLE_SEED).permutation(count))
-    splits = min(SPLITS, count)
-    for i in range(splits):
-        log_p = logits[order[i * count // splits : (i + 1) * count // splits]].double().log_softmax(dim=1)
-        log_marginal = log_p.logsumexp(dim=0) - math.log(len(log_p))
-        scores.append(float((log_p.exp() * (log_p - log_marginal)).sum(dim=1).mean().exp()))
-    return sum(scores) / splits
+    count, splits = len(logits), min(SPLITS, len(logits))
+    order = torch.from_numpy(np.random.RandomState(shuffle_seed).permutation(count))
+    parts = order.tensor_split([i * count // splits for i in range(1, splits)])
+    return sum(float(divergences(logits[part]).mean().exp()) for part in parts) / splits
+
+
+def coverage(points: Tensor, by: Tensor) -> float:
+    """The share of `points` that lie as near to one of `by` as its third neighbour does (Kynkäänniemi et al. 2019).
+
+    Precision is the coverage of samples by real images, and recall that of real images by samples.
+    """
+    nearest = [torch.cdist(rows, by).topk(NEIGHBOURS + 1, largest=False).values for rows in by.split(ROWS_AT_ONCE)]
+    radii = torch.cat(nearest)[:, -1]
+    inside = [(torch.cdist(rows, by) <= radii).any(dim=1) for rows in points.split(ROWS_AT_ONCE)]
+    return int(torch.cat(inside).sum()) / len(points)

@@ -3,20 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cfg_guidance.data.cache import Dataset
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.cell import score_cell
-from cfg_guidance.evaluation.classifier import load_classifier
+from cfg_guidance.evaluation.choice import load_extractor
 from cfg_guidance.evaluation.extractor import Extractor
-from cfg_guidance.evaluation.inception import load_inception
-from cfg_guidance.evaluation.reference import Reference
+from cfg_guidance.evaluation.reference import RealImages, Reference, load_reference
 from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware, choose_hardware
 from cfg_guidance.runtime.records import Cell, Sampling
 from cfg_guidance.runtime.store import cache_folder
 from cfg_guidance.settings import Settings, spell
-from cfg_guidance.training.trained import TrainedRun, dataset_of
+from cfg_guidance.training.trained import TrainedRun, data_settings_of, dataset_of
 
 
 @dataclass(frozen=True)
@@ -25,8 +23,8 @@ class Work:
 
     trained: TrainedRun
     hardware: Hardware
-    dataset: Dataset
     extractor: Extractor
+    reference: Reference
     paths: dict[Sampling, Path]
 
     def pending(self) -> list[Sampling]:
@@ -53,12 +51,13 @@ def _gather(trained: TrainedRun) -> Work:
     hardware = choose_hardware(settings, settings.precision)
     jobs = scoring_jobs(settings, hardware, record.recipe.p_uncond)
     dataset = dataset_of(run, record, settings)
-    if settings.extractor.network == "inception":
-        extractor = load_inception(settings.extractor.weights, hardware.device)
+    extractor = load_extractor(settings, hardware.device, lambda: dataset)
+    if settings.reference:
+        reference = load_reference(settings.reference, data_settings_of(record, settings), extractor, settings)
     else:
-        extractor = load_classifier(dataset, cache_folder(settings), hardware.device)
-    paths = {job: run.cell_path(job, record, extractor.summary) for job in jobs}
-    return Work(trained, hardware, dataset, extractor, paths)
+        reference = RealImages(dataset, extractor, cache_folder(settings))
+    paths = {job: run.cell_path(job, record, extractor.summary, reference.summary) for job in jobs}
+    return Work(trained, hardware, extractor, reference, paths)
 
 
 def _score(work: Work, passes: int) -> None:
@@ -69,14 +68,15 @@ def _score(work: Work, passes: int) -> None:
         if job not in pending:
             _report(Cell.read(path), "done before")
     if pending:
+        work.reference.floor(settings.num_samples)  # Measures the reference, so that a fault in it shows first.
         sampler = Sampler(checkpoint, settings, work.hardware, passes)
-        reference = Reference(work.dataset, work.extractor, cache_folder(settings))
         for job in pending:
-            cell = score_cell(work.paths[job], sampler, job, reference, settings)
+            cell = score_cell(work.paths[job], sampler, job, work.extractor, work.reference, settings)
             _report(cell, f"{cell.seconds:.0f} s")
 
 
 def _report(cell: Cell, note: str) -> None:
     job = cell.sampling
-    scores = f"FID {cell.fid:7.2f}  IS {cell.inception_score:6.2f}"
+    score = cell.scores.inception_score
+    scores = f"FID {cell.scores.fid:7.2f}  IS {'-' if score is None else f'{score:.2f}':>6}"
     say(f"  w={spell(job.w):4} T={job.T} seed={job.seed}  {scores}  ({note})")

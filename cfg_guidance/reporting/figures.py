@@ -1,5 +1,6 @@
 """The paper's figures for a panel: FID against IS, and samples by w on one seed."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from cfg_guidance.reporting.paper import paper_beside
 from cfg_guidance.runtime.files import atomic
 from cfg_guidance.settings import spell
 
+FIGURE_NAME = re.compile(r"(fid_vs_is|samples_by_w)(_\d+)?\.png")
 LABELLED_W = (0, 0.3, 1, 2, 4)
 
 
@@ -27,10 +29,12 @@ def draw_figures(panel: Panel, folder: Path, suffix: str) -> list[Path]:
     return list(paths)
 
 
-def _trade_off(panel: Panel) -> Figure:
+def _trade_off(panel: Panel) -> Figure | None:
+    fid, score = panel.estimates("fid"), panel.estimates("inception_score")
+    if not score:
+        return None
     figure = Figure(figsize=(6, 4.2), layout="constrained")
     axes = figure.subplots()
-    fid, score = panel.estimates("fid"), panel.estimates("inception_score")
     # Scores from another network are on another scale, and share no axes with the paper's.
     paper = paper_beside(panel) if panel.first.extractor.standard else None
     for i, column in enumerate(panel.columns):

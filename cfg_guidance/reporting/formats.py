@@ -25,6 +25,7 @@ LATEX = {
     "|": r"\textbar{}",
     "↓": r"$\downarrow$",
     "↑": r"$\uparrow$",
+    "†": r"$^\dagger$",
     "±": r"$\pm$",
 }
 LEADING_COLUMNS = ["p_uncond", "T", "w", "fid", "is", "extractor", "num_samples", "sampler", "guidance", "nfe"]
@@ -32,10 +33,14 @@ LEADING_COLUMNS = ["p_uncond", "T", "w", "fid", "is", "extractor", "num_samples"
 
 def print_table(table: Table) -> None:
     columns = zip(*(row[1:] for section in table.sections for row in section), strict=True)
-    widths = [max(len(value.text) for entry in column for value in entry) for column in columns]
+    values = [[value for entry in column for value in entry] for column in columns]
+    widths = [(max(len(value.text) for value in each), max(len(value.after) for value in each)) for each in values]
 
-    def aligned(entry: Entry, width: int) -> Text:
-        return Text(" / ").join(Text(value.text.rjust(width), "bold" if value.bold else "") for value in entry)
+    def aligned(entry: Entry, width: tuple[int, int]) -> Text:
+        return Text(" / ").join(
+            Text.assemble((value.text.rjust(width[0]), "bold" if value.bold else ""), value.after.ljust(width[1]))
+            for value in entry
+        )
 
     grid = rich.table.Table(*table.header, box=rich.box.HORIZONTALS, show_edge=False, header_style="")
     for section in table.sections:
@@ -63,10 +68,11 @@ def to_latex(table: Table) -> str:
         return " & ".join(boxes) + r" \\"
 
     lines = [
-        r"% Needs \usepackage{booktabs}.",
+        r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table}",
-        r"\centering\scriptsize" if len(table.header) > 3 else r"\centering",
+        r"\centering",
         rf"\caption{{{escape(table.title)}.}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'c' * (len(table.header) - 1)}}}",
         r"\toprule",
         line(map(escape, table.header)),
@@ -74,7 +80,7 @@ def to_latex(table: Table) -> str:
     for section in table.sections:
         lines += [r"\midrule", *(line(_join(entry, escape, r"\textbf{{{}}}") for entry in row) for row in section)]
     notes = " ".join(map(escape, table.notes))
-    lines += [r"\bottomrule", r"\end{tabular}", rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}"]
+    lines += [r"\bottomrule", r"\end{tabular}}", rf"\par\smallskip\parbox{{\linewidth}}{{\footnotesize {notes}}}"]
     return "\n".join([*lines, r"\end{table}", ""])
 
 
@@ -82,8 +88,10 @@ def to_csv(cells: Iterable[Cell]) -> str:
     """A row for each cell, at full precision, with its whole protocol."""
     rows = [
         dict.fromkeys(LEADING_COLUMNS)
-        | {"fid": cell.fid, "is": cell.inception_score, "nfe": cell.nfe, "fid_floor": cell.fid_floor}
-        | cell.protocol()
+        | cell.scores.columns()
+        | {"nfe": cell.nfe}
+        # The metric has the better claim to the name.
+        | {"sampling.precision" if key == "precision" else key: value for key, value in cell.protocol().items()}
         | {"data.source": cell.recipe.data.source, "weights.digest": cell.weights_digest}
         | {"experiment": cell.experiment, "device": cell.device, "seconds": cell.seconds}
         for cell in cells
@@ -101,8 +109,10 @@ def _csv_value(value: Any) -> Any:
 
 
 def _join(entry: Entry, escape: Callable[[str], str], bold: str) -> str:
-    return " / ".join(bold.format(escape(value.text)) if value.bold else escape(value.text) for value in entry)
+    return " / ".join(
+        (bold if value.bold else "{}").format(escape(value.text)) + escape(value.after) for value in entry
+    )
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.split())
+    return re.sub(r"\s+", " ", text)

@@ -1,19 +1,16 @@
 """Sorts cells into panels. A panel is all the cells of one protocol, so no table ever mixes two."""
 
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.runtime.records import Cell
 from cfg_guidance.settings import Layout, spell
 
-
-class Estimate(NamedTuple):
-    mean: float
-    spread: float | None = None
-    """The standard deviation over sampling seeds, if there are several."""
+Place = tuple[float, float]
+"""(w, the column's value)"""
 
 
 @dataclass(frozen=True)
@@ -39,15 +36,11 @@ class Panel:
     def column_of(self, cell: Cell) -> float:
         return cell.recipe.p_uncond if self.layout.columns == "p_uncond" else cell.sampling.T
 
-    def estimates(self, metric: str) -> dict[tuple[float, float], Estimate]:
-        """By (w, column)."""
-        seeds = defaultdict(list)
-        for cell in self.cells.values():
-            seeds[cell.sampling.w, self.column_of(cell)].append(getattr(cell, metric))
-        return {
-            place: Estimate(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
-            for place, values in seeds.items()
-        }
+    def estimates(self, metric: str) -> dict[Place, Estimate]:
+        seeds: dict[Place, dict[Path, Cell]] = defaultdict(dict)
+        for path, cell in self.cells.items():
+            seeds[cell.sampling.w, self.column_of(cell)][path] = cell
+        return {place: estimate for place, cells in seeds.items() if (estimate := Estimate.of(cells, metric))}
 
     def metric_label(self, metric: str) -> str:
         """A score from any network but the standard one carries that network's name."""

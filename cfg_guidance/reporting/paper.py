@@ -13,17 +13,18 @@ from cfg_guidance.settings import flatten, spell
 CONFIGS = files("cfg_guidance.cfg")
 EXPERIMENTS = {1: "imagenet64", 2: "imagenet128"}
 COLUMNS = {1: "p_uncond", 2: "T"}
+TABLE_2_T = [128, 256, 1024]
 IMAGENET_IMAGES, IMAGENET_CLASSES = 1_281_167, 1000
 
 
-class Scores(NamedTuple):
+class Printed(NamedTuple):
     fid: float | None
     inception_score: float | None
 
 
 class Paper(NamedTuple):
-    baselines: dict[str, Scores]
-    cells: dict[tuple[float, float], Scores]
+    baselines: dict[str, Printed]
+    cells: dict[tuple[float, float], Printed]
     """By (w, the value of the table's column)."""
 
 
@@ -35,7 +36,7 @@ def paper_beside(panel: Panel) -> Paper | None:
     paper = Paper({}, {})
     for row in csv.DictReader((CONFIGS / "paper_tables.csv").read_text().splitlines()):
         if int(row["table"]) == number:
-            scores = Scores(*(float(row[key]) if row[key] else None for key in ("fid", "is")))
+            scores = Printed(*(float(row[key]) if row[key] else None for key in ("fid", "is")))
             if row["model"] == "CFG":
                 paper.cells[float(row["w"]), float(row[COLUMNS[number]])] = scores
             else:
@@ -50,9 +51,15 @@ def departures(cell: Cell, number: int) -> list[str]:
         found.append(
             f"data: {data.describe()}, not ImageNet's {IMAGENET_IMAGES:,} images in {IMAGENET_CLASSES:,} classes"
         )
+    if data.recipe != data.resize:
+        found.append(f"data: resized before it came here ({data.recipe}), not centre-cropped and area-resized")
+    if cell.reference.digest != data.digest:
+        found.append(f"reference: {cell.reference.description}, not the training data")
     for key, value in _protocol(number).items():
         if ours.get(key, value) != value and not (key == "v" and ours[key] is None):
             found.append(f"{key}={spell(ours[key])}, not {spell(value)}")
+    if number == 2 and cell.sampling.T not in TABLE_2_T:
+        found.append(f"T={cell.sampling.T}, not one of {spell(TABLE_2_T)}")
     if not cell.extractor.standard:
         found.append(f"extractor: {cell.extractor.name}, not the 2015 Inception network")
     return found

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from cfg_guidance.reporting.figures import draw_figures
+from cfg_guidance.reporting.figures import FIGURE_NAME, draw_figures
 from cfg_guidance.reporting.formats import print_table, to_csv, to_latex, to_markdown
 from cfg_guidance.reporting.panels import split_into_panels
-from cfg_guidance.reporting.table import build_table
+from cfg_guidance.reporting.table import build_tables
 from cfg_guidance.runtime.files import write_text
 from cfg_guidance.runtime.records import Cell
 from cfg_guidance.runtime.store import Run, step_of
@@ -25,15 +25,18 @@ def write_report(folder: Path, layout: Layout | None = None) -> bool:
         return False
     newest = max(cells.values(), key=lambda cell: cell.finished)
     panels = split_into_panels(cells, layout or newest.layout)
-    tables = [build_table(folder.name, panel, newest_steps) for panel in panels]
+    tables = [table for panel in panels for table in build_tables(folder.name, panel, newest_steps)]
+
+    write_text(folder / "table.md", "\n".join(map(to_markdown, tables)))
+    write_text(folder / "table.tex", "\n".join(map(to_latex, tables)))
+    write_text(folder / "table.csv", to_csv(cells.values()))
+    drawn = [path for i, panel in enumerate(panels) for path in draw_figures(panel, folder, f"_{i + 1}" if i else "")]
+    for stale in {path for path in folder.glob("*.png") if FIGURE_NAME.fullmatch(path.name)} - set(drawn):
+        stale.unlink()
 
     print(f"Experiment {newest.experiment}, measured on {', '.join(sorted({cell.device for cell in cells.values()}))}")
     for table in tables:
         print()
         print_table(table)
-    write_text(folder / "table.md", "\n".join(map(to_markdown, tables)))
-    write_text(folder / "table.tex", "\n".join(map(to_latex, tables)))
-    write_text(folder / "table.csv", to_csv(cells.values()))
-    drawn = [path for i, panel in enumerate(panels) for path in draw_figures(panel, folder, f"_{i + 1}" if i else "")]
-    print(f"\nWrote table.md, table.tex, table.csv, {', '.join(path.name for path in drawn)} in {folder}\n")
+    print(f"\nWrote {', '.join(['table.md', 'table.tex', 'table.csv', *(path.name for path in drawn)])} in {folder}\n")
     return True

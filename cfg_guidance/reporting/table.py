@@ -1,105 +1,130 @@
 """A panel as the paper lays it out: the text of each entry, before any format is chosen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cfg_guidance.reporting.panels import Estimate, Panel
-from cfg_guidance.reporting.paper import Paper, departures, paper_beside
+from cfg_guidance.reporting.estimates import Estimate
+from cfg_guidance.reporting.notes import TIED, panel_notes
+from cfg_guidance.reporting.panels import Panel, Place
+from cfg_guidance.reporting.paper import Paper, paper_beside
+from cfg_guidance.runtime.records import Scores
 from cfg_guidance.settings import spell
 
 MISSING = "-"
-METRICS = {"fid": ("FID", "↓", min), "inception_score": ("IS", "↑", max)}
+
+
+class Metric(NamedTuple):
+    key: str
+    label: str
+    best: Callable[..., Any]
+    style: str = "{:.2f}"
+
+    @property
+    def heading(self) -> str:
+        return f"{self.label} ({'↓' if self.best is min else '↑'})"
+
+
+PAPERS_METRICS = [Metric("fid", "FID", min), Metric("inception_score", "IS", max)]
+OTHER_METRICS = [
+    Metric("sfid", "sFID", min),
+    Metric("precision", "Precision", max, "{:.3f}"),
+    Metric("recall", "Recall", max, "{:.3f}"),
+]
 
 
 class Value(NamedTuple):
     text: str
     bold: bool = False
+    after: str = ""
+    """The interval, the spread and the mark of a tie."""
 
 
 Entry = list[Value]
 """The values in one box of the table, which slashes separate."""
+Section = list[list[Entry]]
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     header: list[str]
-    sections: list[list[list[Entry]]]
+    sections: list[Section]
     """Groups of rows, with a rule between them."""
     notes: list[str]
 
 
-def build_table(name: str, panel: Panel, newest_steps: dict[float, int]) -> Table:
-    """`newest_steps` is how far each p_uncond's run has been trained by now."""
-    paper = paper_beside(panel)
-    header = ["Model", *(f"{label} ({arrow})" for label, arrow, _ in METRICS.values())]
-    columns = [_column(panel, panel.estimates(metric), metric, "{:.2f}") for metric in METRICS]
-    sections = []
-    if paper:
-        header += [f"Paper's {label}" for label, _, _ in METRICS.values()]
-        columns += [_column(panel, _paper_estimates(paper, metric), metric, "{:g}") for metric in METRICS]
-        sections.append(
-            [
-                [[Value(model)], [], [], *([Value(MISSING if score is None else f"{score:g}")] for score in scores)]
-                for model, scores in paper.baselines.items()
-            ]
-        )
+def build_tables(name: str, panel: Panel, newest_steps: dict[float, int]) -> list[Table]:
+    """The paper's table, and then one of the metrics that it leaves out."""
+    header, columns = _measured(panel, PAPERS_METRICS)
+    baselines = []
+    if paper := paper_beside(panel):
+        header += [f"Paper's {metric.label}" for metric in PAPERS_METRICS]
+        columns += [_column(panel, _printed(paper, metric), metric._replace(style="{:g}")) for metric in PAPERS_METRICS]
+        baselines = [[_baseline(model, scores) for model, scores in paper.baselines.items()]]
+    notes = panel_notes(panel, newest_steps)
+    other_header, other_columns = _measured(panel, OTHER_METRICS)
+    return [
+        Table(_title(name, panel, "FID and IS"), header, baselines + _rows(panel, columns), notes),
+        Table(_title(name, panel, "sFID, precision and recall"), other_header, _rows(panel, other_columns), []),
+    ]
+
+
+def score_lines(scores: Scores) -> list[str]:
+    """A lone set of scores, a line for each metric."""
+    lines = []
+    for metric in PAPERS_METRICS + OTHER_METRICS:
+        value, margin = getattr(scores, metric.key), getattr(scores, f"{metric.key}_margin", None)
+        shown = _value(None if value is None else Estimate(value, margin), metric, best=None)
+        lines.append(f"  {metric.label:10} {shown.text}{shown.after}")
+    return lines
+
+
+def _measured(panel: Panel, metrics: list[Metric]) -> tuple[list[str], list[list[Entry]]]:
+    header = ["Model", *(metric.heading for metric in metrics)]
+    return header, [_column(panel, panel.estimates(metric.key), metric) for metric in metrics]
+
+
+def _printed(paper: Paper, metric: Metric) -> dict[Place, Estimate]:
+    return {place: Estimate(getattr(scores, metric.key)) for place, scores in paper.cells.items()}
+
+
+def _baseline(model: str, scores: tuple[float | None, ...]) -> list[Entry]:
+    return [[Value(model)], [], [], *([Value(MISSING if score is None else f"{score:g}")] for score in scores)]
+
+
+def _rows(panel: Panel, columns: list[list[Entry]]) -> list[Section]:
     legend = [Value(spell(value)) for value in panel.columns]
-    sections.append([[[Value(f"{panel.layout.columns} =")], *[legend] * len(columns)]])
-    sections.append([[[Value(f"w = {w!r}")], *entries] for w, *entries in zip(panel.rows, *columns, strict=True)])
-    return Table(_title(name, panel), header, sections, _notes(panel, newest_steps))
+    return [
+        [[[Value(f"{panel.layout.columns} =")], *[legend] * len(columns)]],
+        [[[Value(f"w = {w!r}")], *entries] for w, *entries in zip(panel.rows, *columns, strict=True)],
+    ]
 
 
-def _paper_estimates(paper: Paper, metric: str) -> dict[tuple[float, float], Estimate]:
-    return {place: Estimate(getattr(scores, metric)) for place, scores in paper.cells.items()}
+def _column(panel: Panel, estimates: dict[Place, Estimate], metric: Metric) -> list[Entry]:
+    """An entry for each row."""
+    best = metric.best(estimates.values(), key=lambda estimate: estimate.mean, default=None)
+    return [[_value(estimates.get((w, column)), metric, best) for column in panel.columns] for w in panel.rows]
 
 
-def _column(panel: Panel, estimates: dict[tuple[float, float], Estimate], metric: str, style: str) -> list[Entry]:
-    """An entry for each row. Values that print the same as the best are all bold."""
-    best = style.format(METRICS[metric][2](estimate.mean for estimate in estimates.values()))
-
-    def value(estimate: Estimate | None) -> Value:
-        if estimate is None:
-            return Value(MISSING)
-        mean = style.format(estimate.mean)
-        return Value(mean if estimate.spread is None else f"{mean} ± {estimate.spread:.2f}", bold=mean == best)
-
-    return [[value(estimates.get((w, column))) for column in panel.columns] for w in panel.rows]
+def _value(estimate: Estimate | None, metric: Metric, best: Estimate | None) -> Value:
+    if estimate is None:
+        return Value(MISSING)
+    show = metric.style.format
+    bold = best is not None and estimate.mean == best.mean
+    after = "" if estimate.margin is None else f" ± {show(estimate.margin)}"
+    after += "" if estimate.spread is None else f" (sd {show(estimate.spread)})"
+    after += TIED if best and not bold and estimate.tied_with(best) else ""
+    return Value(show(estimate.mean), bold, after)
 
 
-def _title(name: str, panel: Panel) -> str:
+def _title(name: str, panel: Panel, metrics: str) -> str:
     cell = panel.first
-    size = f"{cell.recipe.data.resolution}x{cell.recipe.data.resolution}"
-    title = f"{name} {size}: FID and IS by {cell.extractor.name}"
+    side = cell.recipe.data.resolution
+    title = f"{name} {side}x{side}: {metrics} by {cell.extractor.name}"
     split = [
         f"{key}={value[:8] if key.endswith('digest') else spell(value)}"
         for key, value in panel.split_by.items()
         if key != "extractor.digest"  # The extractor's name tells these apart.
     ]
     return f"{title}; split by {', '.join(split)}" if split else title
-
-
-def _notes(panel: Panel, newest_steps: dict[float, int]) -> list[str]:
-    cell, cells = panel.first, panel.cells.values()
-    sampling, protocol = cell.sampling, cell.protocol()
-    fixed = "T" if panel.layout.columns == "p_uncond" else "p_uncond"
-    seeds = sorted({each.sampling.seed for each in cells})
-    variance = "" if sampling.v is None else f" (v={spell(sampling.v)})"
-    notes = [
-        f"Trained on {cell.recipe.data.describe()} for {cell.step:,} steps of {cell.recipe.train.batch_size:,}.",
-        f"N={sampling.num_samples:,} samples a cell, {fixed}={spell(protocol[fixed])}, {sampling.sampler} "
-        f"sampler{variance}, {sampling.precision}, seed {', '.join(map(str, seeds))}.",
-        f"Real images score FID {cell.fid_floor:.2f} at this N.",
-    ]
-    if len(seeds) > 1:
-        notes.append("± is the standard deviation over the seeds that a cell has; a cell without it has one.")
-    if not cell.extractor.standard:
-        notes.append("These scores are not the standard Inception network's, and do not compare with published ones.")
-    for p_uncond in sorted({each.recipe.p_uncond for each in cells}):
-        if (newest := newest_steps.get(p_uncond, 0)) > cell.step:
-            notes.append(f"p_uncond={spell(p_uncond)} has since been trained to step {newest:,}.")
-    if number := cell.paper_table:
-        found = departures(cell, number)
-        notes.append(f"The paper's figures and baselines are copied from its Table {number}, not measured here.")
-        notes += [f"Departure from the paper: {each}." for each in found] or ["No departure from the paper's protocol."]
-    return notes

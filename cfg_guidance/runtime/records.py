@@ -3,7 +3,7 @@
 import json
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -11,6 +11,9 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan, plan_unet
 from cfg_guidance.runtime.files import write_text
 from cfg_guidance.settings import Architecture, Layout, Optimisation, Section, flatten
+
+Z_95 = 1.959964
+"""Standard errors in half of a 95% interval."""
 
 
 class Record(Section):
@@ -42,18 +45,33 @@ class DataSummary(Section):
     source: str
     images: int
     classes: int
+    numbered: bool
+    """Whether the labels keep the order of the source's own numbers, there being no names to sort."""
+    skipped: int
     resolution: int
     channels: int
-    resize: Literal["area"]
+    resize: str
     upright: bool
+    stored_side: int | None
+    """The side that all the images had in the source, if they had one."""
+    squashed: bool
+
+    @property
+    def recipe(self) -> str:
+        """How the photographs became squares of this size, as far as is known."""
+        if self.squashed:
+            return "squashed"
+        return "unknown" if self.stored_side == self.resolution else self.resize
 
     def describe(self) -> str:
-        return f"{self.source} ({self.images:,} images, {self.classes:,} classes, {self.resolution} px)"
+        facts = [f"{self.images:,} images", f"{self.classes:,} classes", f"{self.resolution} px"]
+        return f"{self.source} ({', '.join(facts + [f'{self.skipped:,} unreadable skipped'] * bool(self.skipped))})"
 
 
 class DataRecord(Record):
     summary: DataSummary
     class_names: list[str]
+    skipped: list[str]
 
 
 class Recipe(Section):
@@ -81,7 +99,6 @@ class CheckpointRecord(Record):
     training_digest: str
     """Of the raw weights and Adam's moments."""
     device: str
-    precision: str
 
 
 class RunRecord(Record):
@@ -112,8 +129,35 @@ class ExtractorSummary(Section):
     """Whether its scores compare with published ones."""
 
 
+class ReferenceSummary(Section):
+    digest: str
+    description: str
+    recipe: str
+    """As DataSummary's."""
+
+
+class Scores(Section):
+    """None is a metric that the extractor or the reference cannot give."""
+
+    fid: float = Field(allow_inf_nan=False)
+    fid_margin: float | None
+    """Half the width of the 95% interval for sampling noise."""
+    inception_score: float | None
+    inception_score_margin: float | None
+    no_margin_because: str | None
+    sfid: float | None
+    precision: float | None
+    recall: float | None
+    fid_floor: float | None
+    """The FID of as many real images."""
+
+    def columns(self) -> dict[str, Any]:
+        """Under the short names that CSV and JSON output use."""
+        return {key.replace("inception_score", "is"): value for key, value in self.model_dump().items()}
+
+
 class Cell(Record):
-    """One FID and one Inception score, with the whole protocol behind them."""
+    """The scores of one set of samples, with the whole protocol behind them."""
 
     experiment: str
     paper_table: int | None
@@ -123,10 +167,8 @@ class Cell(Record):
     weights_digest: str
     sampling: Sampling
     extractor: ExtractorSummary
-    fid: float = Field(allow_inf_nan=False)
-    inception_score: float = Field(allow_inf_nan=False)
-    fid_floor: float
-    """The FID of as many training images, drawn with replacement."""
+    reference: ReferenceSummary
+    scores: Scores
     nfe: int
     preview_classes: list[str]
     """The classes of the samples in the PNG file beside the record."""
@@ -137,9 +179,13 @@ class Cell(Record):
 
     def protocol(self) -> dict[str, Any]:
         """Everything the scores depend on but the weights themselves, under the keys that users type."""
-        keys = flatten(self.recipe.model_dump(exclude={"data": {"source"}})) | self.sampling.model_dump()
+        keys = (
+            flatten(self.recipe.model_dump(exclude={"data": {"source", "numbered", "stored_side"}}))
+            | self.sampling.model_dump()
+        )
         return keys | {
             "train.steps": self.step,
             "extractor": self.extractor.name,
             "extractor.digest": self.extractor.digest,
+            "reference.digest": self.reference.digest,
         }

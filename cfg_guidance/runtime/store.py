@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,9 +12,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummary, Sampling
+from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummary, ReferenceSummary, Sampling
 from cfg_guidance.settings import Settings, spell
 
+REFERENCE_FORMAT = 1
 RUN_PREFIX = "p_uncond_"
 
 
@@ -23,6 +25,14 @@ def content_key(*parts: Any) -> str:
 
 def cache_folder(settings: Settings) -> Path:
     return settings.runs_dir / "cache"
+
+
+def reference_path(cache: Path, reference: ReferenceSummary, extractor: ExtractorSummary, what: str) -> Path:
+    return (
+        cache
+        / "references"
+        / f"v{REFERENCE_FORMAT}-{content_key(reference.digest, extractor.digest)}-{what}.safetensors"
+    )
 
 
 def step_of(checkpoint: Path) -> int:
@@ -41,7 +51,9 @@ class Run:
 
     @classmethod
     def all_in(cls, experiment_folder: Path) -> list["Run"]:
-        return [cls(folder) for folder in sorted(experiment_folder.glob(f"{RUN_PREFIX}*"))]
+        """Not a copy such as p_uncond_0.1.bak, whose cells would count twice."""
+        folders = sorted(experiment_folder.glob(f"{RUN_PREFIX}*"))
+        return [cls(folder) for folder in folders if re.fullmatch(rf"{RUN_PREFIX}\d(\.\d+)?(e-\d+)?", folder.name)]
 
     @property
     def record_path(self) -> Path:
@@ -54,13 +66,15 @@ class Run:
         """Newest first."""
         return sorted(self.folder.glob(f"checkpoints/step_{'[0-9]' * 8}.safetensors"), reverse=True)
 
-    def cell_path(self, sampling: Sampling, record: CheckpointRecord, extractor: ExtractorSummary) -> Path:
+    def cell_path(
+        self, sampling: Sampling, record: CheckpointRecord, extractor: ExtractorSummary, reference: ReferenceSummary
+    ) -> Path:
         """Named by a hash of all that changes a cell's numbers, and of nothing else."""
-        key = content_key(sampling.model_dump(), record.weights_digest, extractor.digest, record.recipe.data.digest)
+        key = content_key(sampling.model_dump(), record.weights_digest, extractor.digest, reference.digest)
         return self.folder / "cells" / f"w{spell(sampling.w)}_T{sampling.T}_seed{sampling.seed}_{key}.json"
 
     def cells(self) -> dict[Path, Cell]:
-        return {path: Cell.read(path) for path in sorted(self.folder.glob("cells/w*.json"))}
+        return {path: Cell.read(path) for path in sorted(self.folder.glob(f"cells/w*_{'[0-9a-f]' * 16}.json"))}
 
     @contextmanager
     def training_lock(self) -> Iterator[None]:

@@ -91,7 +91,11 @@ def save_checkpoint(run: Run, record: CheckpointRecord, averages: dict[str, Tens
 
 def prune_checkpoints(run: Run) -> None:
     """Keeps the newest two, and any that a cell was scored from."""
-    scored = {cell.step for cell in run.cells().values()}
+    try:
+        scored = {cell.step for cell in run.cells().values()}
+    except UserError as error:  # No reason to stop training, but any checkpoint may be that cell's.
+        say(f"Keeping every checkpoint: {error}")
+        return
     for path in run.checkpoints()[KEPT:]:
         if step_of(path) not in scored:
             path.unlink()

@@ -31,7 +31,7 @@ def train(
     say(
         f"{label}: steps {trainer.step + 1:,} to {options.steps:,}, "
         f"{sum(weight.numel() for weight in trainer.weights):,} parameters, "
-        f"batch {options.batch_size} in parts of {trainer.micro_batch}"
+        f"batch {options.batch_size} in parts of {trainer.micro_batch}, {hardware.precision}"
     )
     started = saved = time.monotonic()
     with closing(Monitor(run, trainer)) as monitor, progress(label, options.steps, "step", trainer.step) as bar:
@@ -39,7 +39,7 @@ def train(
             rows = batch_rows(
                 trainer.step, batch_size=options.batch_size, images=len(dataset.labels), seed=options.seed
             )
-            pixels, labels = (_send(array[rows], hardware.device) for array in (dataset.images, dataset.labels))
+            pixels, labels = (_send(array, hardware.device) for array in (dataset.images(rows), dataset.labels[rows]))
             monitor.pending.append(trainer.update(pixels, labels))
 
             save_due = trainer.step == options.steps or time.monotonic() - saved >= 60 * options.checkpoint_minutes
@@ -91,7 +91,6 @@ def _save(run: Run, trainer: Trainer, dataset: Dataset, settings: Settings, hard
         weights_digest=digest_tensors(averages),
         training_digest=digest_tensors(state),
         device=hardware.name,
-        precision=hardware.precision,
     )
     save_checkpoint(run, record, averages, state)
     prune_checkpoints(run)

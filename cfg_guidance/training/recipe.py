@@ -1,5 +1,6 @@
 """Whether the settings of a command describe the run that is on disk."""
 
+from pathlib import Path
 from typing import Any
 
 from cfg_guidance.errors import UserError
@@ -9,11 +10,14 @@ from cfg_guidance.settings import Optimisation, Settings, flatten, spell
 from cfg_guidance.training.checkpoint import Checkpoint, newest_checkpoint
 
 START_AFRESH = "or add name=<another folder> to start a separate run"
+Changes = dict[str, tuple[Any, Any]]
+"""For each setting that differs from the run's, its value then and now."""
 
 
-def recipe_of(settings: Settings, p_uncond: float, data: DataSummary) -> Recipe:
-    train = Optimisation(**settings.train.model_dump(include=set(Optimisation.model_fields)))
-    return Recipe(p_uncond=p_uncond, data=data, model=settings.model, train=train)
+def recipe_of(settings: Settings, p_uncond: float, data: DataSummary, precision: str) -> Recipe:
+    """`precision` is what train.precision comes to on this machine. A run keeps it wherever it goes on."""
+    train = settings.train.model_dump(include=set(Optimisation.model_fields)) | {"precision": precision}
+    return Recipe(p_uncond=p_uncond, data=data, model=settings.model, train=Optimisation.model_validate(train))
 
 
 def resumable(run: Run, settings: Settings) -> Checkpoint | None:
@@ -21,31 +25,39 @@ def resumable(run: Run, settings: Settings) -> Checkpoint | None:
     if not run.checkpoints():
         return None
     checkpoint = newest_checkpoint(run, Checkpoint.averages, Checkpoint.training_state)
-    changes = changed_settings(settings, checkpoint.record)
-    if settings.train.steps < checkpoint.record.step:
-        changes["train.steps"] = (checkpoint.record.step, settings.train.steps)
-    refuse_changes(run, changes)
+    changes = _changes(settings, checkpoint.record)
+    if settings.train.steps > checkpoint.record.step:
+        del changes["train.steps"]
+    _refuse(run.folder, changes, START_AFRESH)
     return checkpoint
 
 
-def changed_settings(settings: Settings, record: CheckpointRecord) -> dict[str, tuple[Any, Any]]:
-    """For each setting that differs from the run's, its value then and now."""
-    then = flatten(record.recipe.model_dump(exclude={"p_uncond"})) | {"experiment": record.experiment}
-    now = flatten(settings.model_dump())
-    return {key: (value, now[key]) for key, value in then.items() if key in now and now[key] != value}
-
-
-def refuse_changes(run: Run, changes: dict[str, tuple[Any, Any]], or_else: str = START_AFRESH) -> None:
-    if "experiment" in changes:  # The rest follows from it.
-        changes = {"experiment": changes["experiment"]}
-    if changes:
-        then, now = (" ".join(f"{key}={spell(pair[i])}" for key, pair in changes.items()) for i in (0, 1))
-        raise UserError(f"{run.folder} was trained with {then}, not {now}. Use {then} to go on with it, {or_else}")
+def refuse_typed_changes(source: Path, settings: Settings, record: CheckpointRecord) -> None:
+    """For commands that use a model as it is: training settings may be left out, but not contradicted."""
+    typed = {key: pair for key, pair in _changes(settings, record).items() if key in [*settings.typed, "experiment"]}
+    _refuse(source, typed, "or train a model with those settings first")
 
 
 def refuse_other_data(run: Run, trained: DataSummary, given: DataSummary) -> None:
     if given.digest != trained.digest:
         raise UserError(
-            f"data.path gives other images or labels ({given.source}, {given.images:,} images) than {run.folder} "
-            f"was trained on ({trained.source}, {trained.images:,} images). Give the same data, {START_AFRESH}"
+            f"{given.describe()} has other images or labels than {run.folder} was trained on, which was "
+            f"{trained.describe()}. Give that data with data.path=, {START_AFRESH}"
         )
+
+
+def _changes(settings: Settings, record: CheckpointRecord) -> Changes:
+    then = flatten(record.recipe.model_dump(exclude={"p_uncond"}))
+    then |= {"experiment": record.experiment, "train.steps": record.step}
+    now = flatten(settings.model_dump())
+    if settings.train.precision == "auto":
+        del now["train.precision"]
+    return {key: (value, now[key]) for key, value in then.items() if key in now and now[key] != value}
+
+
+def _refuse(source: Path, changes: Changes, or_else: str) -> None:
+    if "experiment" in changes:  # The rest follows from it.
+        changes = {"experiment": changes["experiment"]}
+    if changes:
+        then, now = (" ".join(f"{key}={spell(pair[i])}" for key, pair in changes.items()) for i in (0, 1))
+        raise UserError(f"{source} was trained with {then}, not {now}. Use {then} to go on with it, {or_else}")

@@ -1,19 +1,21 @@
-"""The runs that have been trained, and what they remember of the command that trained them."""
+"""The runs that have been trained, and what they remember of the commands that trained them."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from cfg_guidance.data.cache import Dataset, open_dataset
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.records import CheckpointRecord, RunRecord
 from cfg_guidance.runtime.store import Run, cache_folder
-from cfg_guidance.settings import Settings, spell
+from cfg_guidance.settings import DataSettings, Settings, spell
 from cfg_guidance.training.checkpoint import Checkpoint, newest_checkpoint
-from cfg_guidance.training.recipe import changed_settings, refuse_changes, refuse_other_data
+from cfg_guidance.training.recipe import refuse_other_data, refuse_typed_changes
 
-# Settings that later commands take from the last that trained. The rest is in the checkpoint, or is the machine's.
-REMEMBERED = ["sampler", "T", "v", "num_samples", "seed", "precision", "extractor", "table"]
+# Settings that later commands take from those that trained. The rest is in the checkpoint, or is the machine's.
+REMEMBERED = ["sampler", "T", "v", "num_samples", "seed", "precision", "extractor", "reference", "table"]
 
 
 @dataclass(frozen=True)
@@ -24,55 +26,71 @@ class TrainedRun:
     """The command's settings, over those that were typed for training."""
 
 
-def remember(run: Run, settings: Settings) -> None:
+def remember(run: Run, settings: Settings, data_path: Path | None, *, afresh: bool) -> None:
     values = settings.model_dump(mode="json")
     typed = {key: values[key] for key in REMEMBERED if settings.was_typed(key)}
-    RunRecord(data_path=settings.data.path or _recall(run).data_path, typed=typed).write(run.record_path)
+    RunRecord(data_path=data_path, typed=typed if afresh else _recall(run).typed | typed).write(run.record_path)
+
+
+def last_data_path(runs: Iterable[Run]) -> Path | None:
+    return next(filter(None, (_recall(run).data_path for run in runs)), None)
 
 
 def trained_runs(settings: Settings) -> list[TrainedRun]:
     """Those that p_uncond= names, or all that the experiment has."""
+    folder = settings.runs_dir / settings.name
     if settings.was_typed("p_uncond"):
         runs = [Run.at(settings, p_uncond) for p_uncond in settings.p_uncond]
         missing = [p for p, run in zip(settings.p_uncond, runs, strict=True) if not run.checkpoints()]
     else:
-        runs = [run for run in Run.all_in(settings.runs_dir / settings.name) if run.checkpoints()]
+        runs = [run for run in Run.all_in(folder) if run.checkpoints()]
         missing = [] if runs else settings.p_uncond
     if missing:
         wanted = f"p_uncond={','.join(map(spell, missing))}"
+        if Run.at(settings, missing[0]).record_path.exists():
+            raise UserError(f"{folder} has no checkpoint for {wanted} yet. Let its training run, or start it again")
         place = [
             f"{key}={getattr(settings, key)}" for key in ("experiment", "name", "runs_dir") if key in settings.typed
         ]
-        raise UserError(
-            f"{settings.runs_dir / settings.name} has no trained model with {wanted}. "
-            f"Train one first: {shlex.join(['cfg', 'train', *place, wanted])}"
-        )
+        command = shlex.join(["cfg", "train", *place, wanted]) + " data.path=…" * (settings.data.public is None)
+        raise UserError(f"{folder} has no trained model with {wanted}. Train one first: {command}")
     return [_open(run, settings) for run in runs]
 
 
 def dataset_of(run: Run, record: CheckpointRecord, settings: Settings) -> Dataset:
     """The data that a run was trained on: from the cache, or else from data.path or where it last was."""
     trained, cache = record.recipe.data, cache_folder(settings)
-    if "data.path" not in settings.typed and (dataset := open_dataset(cache, trained, record.class_names)):
+    is_named = settings.was_typed("data.path") or settings.was_typed("data.public")
+    if not is_named and (dataset := open_dataset(cache, trained, record.class_names)):
         return dataset
-    path = settings.data.path or _recall(run).data_path
-    data = settings.data.model_validate(
-        trained.model_dump(include={"resolution", "channels", "upright"})
-        | {"public": settings.data.public, "path": path}
-    )
-    dataset = prepare(data, cache)
+    path = settings.data.path if is_named else settings.data.path or last_data_path([run])
+    dataset = prepare(data_settings_of(record, settings).model_copy(update={"path": path}), cache)
     refuse_other_data(run, trained, dataset.summary)
     return dataset
 
 
+def data_settings_of(record: CheckpointRecord, settings: Settings) -> DataSettings:
+    """The settings that bring images to the shape that the run was trained on."""
+    trained = record.recipe.data
+    shape = trained.model_dump(include={"resolution", "channels", "resize", "upright"})
+    skip = settings.data.skip_unreadable or trained.skipped > 0
+    return settings.data.model_copy(update=shape | {"skip_unreadable": skip})
+
+
 def _open(run: Run, settings: Settings) -> TrainedRun:
-    checkpoint = newest_checkpoint(run, Checkpoint.averages)
-    changes = changed_settings(settings, checkpoint.record)
-    if "train.steps" in settings.typed and settings.train.steps != checkpoint.record.step:
-        changes["train.steps"] = (checkpoint.record.step, settings.train.steps)
-    typed = {key: change for key, change in changes.items() if key in [*settings.typed, "experiment"]}
-    refuse_changes(run, typed, "or train a model with those settings first")
-    recalled = {key: value for key, value in _recall(run).typed.items() if not settings.was_typed(key)}
+    named = run.checkpoint_path(settings.train.steps)
+    if settings.was_typed("train.steps") and named.exists():
+        checkpoint = Checkpoint.open(named)
+    else:
+        checkpoint = newest_checkpoint(run, Checkpoint.averages)
+    refuse_typed_changes(run.folder, settings, checkpoint.record)
+
+    remembered = _recall(run).typed
+    recalled = {key: value for key, value in remembered.items() if not settings.was_typed(key)}
+    if "table" in recalled and not settings.was_typed("w"):
+        recalled["w"] = recalled["table"]["w"]
+    if "extractor" in remembered and "extractor.weights" in settings.typed and "extractor" not in settings.typed:
+        recalled["extractor"] = remembered["extractor"] | {"weights": settings.extractor.weights}
     return TrainedRun(run, checkpoint, settings.with_typed(recalled))
 
 

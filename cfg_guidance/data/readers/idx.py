@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 
-from cfg_guidance.data.source import Source, from_array
+from cfg_guidance.data.source import Source, from_arrays, rank_numbers
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
 
@@ -20,17 +20,16 @@ FASHION_CLASSES = [
 ]  # fmt: skip
 
 
-def holds_idx(tree: Tree) -> bool:
+def holds(tree: Tree) -> bool:
     return any(IMAGES.search(name) for name in tree.names)
 
 
-def read_idx(tree: Tree) -> Source:
+def read(tree: Tree) -> Source:
     pixels, labels = _read_array(tree, IMAGES, 3), _read_array(tree, LABELS, 1)
     if len(pixels) != len(labels):
         raise UserError(f"{tree.path} has {len(pixels)} images and {len(labels)} labels. Use the files of one set")
-    numbers, ranks = np.unique(labels, return_inverse=True)
     is_fashion = hashlib.sha256(labels.data).hexdigest() == FASHION_LABELS_SHA256
-    return from_array(pixels, ranks, FASHION_CLASSES if is_fashion else [str(number) for number in numbers])
+    return from_arrays(pixels, *rank_numbers(labels, FASHION_CLASSES if is_fashion else ()))
 
 
 def _read_array(tree: Tree, pattern: re.Pattern[str], dimensions: int) -> np.ndarray:
@@ -40,7 +39,7 @@ def _read_array(tree: Tree, pattern: re.Pattern[str], dimensions: int) -> np.nda
             f"{tree.path} should hold one train-images-idx3-ubyte and one train-labels-idx1-ubyte. "
             f"Of the {'images' if pattern is IMAGES else 'labels'} it has {', '.join(names) or 'none'}"
         )
-    name, content = next(tree.read(names[:1]))
+    name, content = names[0], tree.read(names[0])
     try:
         content = gzip.decompress(content) if name.endswith(".gz") else content
         magic, *shape = np.frombuffer(content, ">u4", 1 + dimensions).tolist()

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from cfg_guidance.data.source import Source, from_array
-from cfg_guidance.data.tree import Tree
+from cfg_guidance.data.source import Source, from_arrays, rank_numbers
+from cfg_guidance.data.tree import Tree, read_all
 from cfg_guidance.errors import UserError
 
 BATCH = re.compile(r"(^|/)data_batch_[1-5](\.bin)?$")
@@ -13,12 +13,13 @@ RECORD = 1 + 3 * 32 * 32
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
-def holds_cifar(tree: Tree) -> bool:
+def holds(tree: Tree) -> bool:
     return any(BATCH.search(name) for name in tree.names)
 
 
-def read_cifar(tree: Tree) -> Source:
-    batches = dict(tree.read([name for name in tree.names if BATCH.search(name) and name.endswith(".bin")]))
+def read(tree: Tree) -> Source:
+    files = tree.files([name for name in tree.names if BATCH.search(name) and name.endswith(".bin")])
+    batches = {name: read_all(opener) for name, opener in files}
     if not batches:
         raise UserError(
             f"{tree.path} is CIFAR-10's Python version, a pickle, and loading one can run code. "
@@ -28,4 +29,6 @@ def read_cifar(tree: Tree) -> Source:
     if len(batches) != 5 or len(sizes) != 1 or sizes.pop() % RECORD:
         raise UserError(f"{tree.path} should hold data_batch_1.bin to data_batch_5.bin, whole. Fetch it again")
     records = np.frombuffer(b"".join(batches[name] for name in sorted(batches)), np.uint8).reshape(-1, RECORD)
-    return from_array(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, 0], CLASSES)
+    return from_arrays(
+        records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), *rank_numbers(records[:, 0], CLASSES)
+    )

@@ -1,0 +1,56 @@
+"""Recognises the form that a path holds, by its contents."""
+
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cfg_guidance.data.readers import adm, cifar, class_folders, downsampled, edm, idx, parquet, webdataset
+from cfg_guidance.data.source import Source
+from cfg_guidance.data.tree import Tree, is_image
+from cfg_guidance.errors import UserError
+
+READERS = {
+    "IDX files": idx,
+    "CIFAR-10 batches": cifar,
+    "downsampled ImageNet batches": downsampled,
+    "an .npz of images": adm,
+    "parquet files": parquet,
+    "a dataset.json": edm,
+    "WebDataset shards": webdataset,
+}
+LABEL_IMAGE_FILES = (edm, webdataset)
+MOST_ILLUSTRATIONS = 10
+
+
+def read_source(tree: Tree) -> Source:
+    """Call it, and read the pictures, inside `damage_reported`."""
+    found = {form: reader for form, reader in READERS.items() if reader.holds(tree)}
+    images = [name for name in tree.names if is_image(name)]
+    # A few pictures in one folder, beside a packed set, illustrate its README.
+    is_a_set = len(images) > MOST_ILLUSTRATIONS or len({name.rpartition("/")[0] for name in images}) > 1
+    if images and (is_a_set or not found) and not any(reader in LABEL_IMAGE_FILES for reader in found.values()):
+        found["image files"] = class_folders
+    if not found:
+        raise UserError(f"{tree.path} holds no images in a form that cfg reads: image files, {', '.join(READERS)}")
+    if len(found) > 1:
+        raise UserError(f"{tree.path} holds both {' and '.join(found)}. Give the path of the one that you mean")
+    source: Source = found.popitem()[1].read(tree)
+    if source.size == 0:
+        raise UserError(f"{tree.path} holds no images")
+    return source
+
+
+@contextmanager
+def damage_reported(path: Path) -> Iterator[None]:
+    """Turns what the libraries raise on a damaged container into one message."""
+    try:
+        yield
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError) as error:
+        raise UserError(
+            f"{path} is not a folder, or a whole tar, zip, npz or parquet file, that cfg can read "
+            f"({str(error).splitlines()[0].rstrip(':')}). Fetch it again if it was cut short. "
+            "For IDX files, give their folder"
+        ) from None

@@ -1,0 +1,1 @@
+"""One module for each form that images come in. `forms.py` chooses among them."""

@@ -1,0 +1,86 @@
+"""Image files, classed by their folder or else by the start of their name. Labels follow the sorted names."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import PurePosixPath
+
+from cfg_guidance.data.source import TRAIN, Classes, Picture, Source, shared_folder
+from cfg_guidance.data.tree import Tree, is_image, read_all
+
+WORDNET_ID = re.compile(r"n\d+")
+OTHER_SPLIT = re.compile(r"val|valid|validation|test|testing", re.IGNORECASE)
+NAME_FILES = ("LOC_synset_mapping.txt", "words.txt")  # Kaggle's, and Tiny ImageNet's
+
+
+class NoClasses(Exception):
+    """The images are there, but their layout does not say which class each has."""
+
+
+def read(tree: Tree) -> Source:
+    names = _training_split([name for name in tree.names if is_image(name)])
+    top = len(shared_folder(names))
+    try:
+        class_of = _layout([name[top:] for name in names])
+        # macOS stores accents decomposed, which would sort the same names differently.
+        keys = {key: unicodedata.normalize("NFC", key) for key in {class_of(name[top:]) for name in names}}
+        ordered = sorted(set(keys.values()))
+        ranks = {key: ordered.index(composed) for key, composed in keys.items()}
+        readable = _readable_names(tree) if WORDNET_ID.fullmatch(ordered[0]) else {}
+        classes = Classes([readable.get(key, key) for key in ordered])
+    except NoClasses as reason:
+        class_of, ranks, classes = (lambda name: ""), {"": 0}, Classes([], why_none=str(reason))
+    pictures = (
+        Picture(name, ranks[class_of(name[top:])], partial(read_all, opener)) for name, opener in tree.files(names)
+    )
+    return Source(len(names), classes, pictures)
+
+
+def _training_split(names: list[str]) -> list[str]:
+    """Only what is under the train folder, if there is one. A train/ of images among others is the vehicle."""
+    top = shared_folder(names)
+    children = _subfolders([name[len(top) :] for name in names])
+    has_other_split = any(map(OTHER_SPLIT.fullmatch, children))
+    splits = [
+        key for key, inside in children.items() if TRAIN.search(key) and (len(inside - {""}) > 1 or has_other_split)
+    ]
+    return [name for name in names if name.startswith(f"{top}{splits[0]}/")] if len(splits) == 1 else names
+
+
+def _layout(names: list[str]) -> Callable[[str], str]:
+    """From a file's name to its class's."""
+    loose = [name for name in names if "/" not in name]
+    if len(loose) == len(names):
+        prefixes = {name.partition("_")[0] for name in names}
+        shared = 2 * len(prefixes) <= len(names) or all(map(WORDNET_ID.fullmatch, prefixes))
+        if len(prefixes) > 1 and shared and all("_" in name for name in names):
+            return lambda name: name.partition("_")[0]
+        raise NoClasses("its images are all in one folder. Use two or more class folders, or names like cat_1.jpg")
+    if loose:
+        raise NoClasses(f"some images lie beside the class folders, such as {loose[0]}. Move or remove them")
+    for folder, inside in _subfolders(names).items():
+        if len(inside) > 1 and "" not in inside:
+            raise NoClasses(
+                f"either {folder} or its folders, such as {folder}/{min(inside)}, could be the classes. "
+                "Give the folder that holds the class folders, each with its images directly inside"
+            )
+    return lambda name: name.partition("/")[0]
+
+
+def _subfolders(names: list[str]) -> dict[str, set[str]]:
+    """For each top folder, the folders directly in it that lead to images; "" stands for images of its own."""
+    children = defaultdict(set)
+    for parts in (name.split("/") for name in names if "/" in name):
+        children[parts[0]].add(parts[1] if len(parts) > 2 else "")
+    return children
+
+
+def _readable_names(tree: Tree) -> dict[str, str]:
+    """From lines such as `n01443537 goldfish, Carassius auratus`. Kaggle keeps them four folders above train."""
+    inside = (tree.read(name) for name in tree.names if PurePosixPath(name).name in NAME_FILES)
+    nearby = (folder / name for folder in tree.path.parents[:4] for name in NAME_FILES)
+    content = next(inside, None) or next((path.read_bytes() for path in nearby if path.is_file()), b"")
+    lines = (line.split(maxsplit=1) for line in content.decode("utf-8-sig", errors="replace").splitlines())
+    return {words[0]: words[1].split(",")[0].strip() for words in lines if len(words) == 2}

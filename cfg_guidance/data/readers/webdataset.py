@@ -1,0 +1,24 @@
+"""WebDataset shards: tars in which each image has a `.cls` file that holds its label."""
+
+from functools import partial
+
+from cfg_guidance.data.source import Picture, Source, rank_numbers, training_files
+from cfg_guidance.data.tree import Tree, is_image, read_all
+from cfg_guidance.errors import UserError
+
+
+def holds(tree: Tree) -> bool:
+    stems = {name.removesuffix(".cls") for name in tree.names if name.endswith(".cls")}
+    return any(is_image(name) and name.rpartition(".")[0] in stems for name in tree.names)
+
+
+def read(tree: Tree) -> Source:
+    images = training_files([name for name in tree.names if is_image(name)])
+    label_files = [f"{name.rpartition('.')[0]}.cls" for name in images]
+    texts = {name: read_all(opener).strip() for name, opener in tree.files(label_files)}
+    if bad := [name for name in label_files if not texts.get(name, b"").removeprefix(b"-").isdigit()]:
+        raise UserError(f"{bad[0]} in {tree.path} is missing or holds no whole number. Every image needs its label")
+    ranks, classes = rank_numbers([int(texts[name]) for name in label_files])
+    labels = dict(zip(images, ranks.tolist(), strict=True))
+    pictures = (Picture(name, labels[name], partial(read_all, opener)) for name, opener in tree.files(images))
+    return Source(len(images), classes, pictures)

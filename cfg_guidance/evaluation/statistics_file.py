@@ -1,0 +1,82 @@
+"""ADM's reference .npz: `mu` and `sigma` of a whole set, and in `arr_0` a few images for precision and recall."""
+
+from functools import cached_property
+from pathlib import Path
+from zipfile import is_zipfile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cfg_guidance.data.forms import damage_reported
+from cfg_guidance.data.npz import array_shapes, pixel_rows
+from cfg_guidance.data.tree import Tree
+from cfg_guidance.errors import UserError
+from cfg_guidance.evaluation.extractor import Extractor, Measured, batched
+from cfg_guidance.evaluation.metrics import Moments, frechet_distance
+from cfg_guidance.runtime.console import counted, progress
+from cfg_guidance.runtime.download import digest_file
+from cfg_guidance.runtime.records import ReferenceSummary
+from cfg_guidance.runtime.store import reference_path
+from cfg_guidance.runtime.tensor_files import cached_tensors
+
+ADM_IMAGES = 10_000
+
+
+def holds_statistics(path: Path) -> bool:
+    with damage_reported(path):
+        is_npz = path.is_file() and is_zipfile(path) and Tree(path).names == [f"{path.stem}.npz"]
+        return is_npz and {"mu", "sigma"} <= array_shapes(path).keys()
+
+
+class StatisticsFile:
+    def __init__(self, path: Path, resolution: int, extractor: Extractor, cache: Path):
+        self.path, self.extractor, self.cache = path, extractor, cache
+        shapes, name, width = array_shapes(path), extractor.summary.name, extractor.dimensions
+        self.images, *image_shape = shapes.get("arr_0", [0])
+        # The file does not say where it came from, but ADM's have a name and a shape of their own.
+        is_adms = "mu_s" in shapes and (path.name.startswith("VIRTUAL_") or self.images == ADM_IMAGES)
+        if is_adms and not extractor.summary.standard:
+            raise UserError(
+                f"reference={path} holds ADM's statistics from the standard Inception network, not from {name}. "
+                "Use extractor=inception with its standard weights, or give the real images as the reference"
+            )
+        if (shapes["mu"], shapes["sigma"]) != ((width,), (width, width)):
+            raise UserError(
+                f"reference={path} comes from another extractor: its mu has shape {shapes['mu']}, and {name} gives "
+                f"{width} features. Use the extractor that made it, or give the real images as the reference"
+            )
+        if self.images and image_shape != [resolution, resolution, 3]:
+            raise UserError(
+                f"reference={path} is for images of shape {tuple(image_shape)}, and the samples have {resolution} px. "
+                "Give the reference of that size"
+            )
+        description = f"the statistics in {path.name}" + ", which does not record their network" * (not is_adms)
+        self.summary = ReferenceSummary(
+            digest=digest_file(path), description=description, recipe="adm" if is_adms else "unknown"
+        )
+
+    @cached_property
+    def measured(self) -> Measured:
+        with damage_reported(self.path), np.load(self.path) as file:
+            keys = ["mu", "sigma", *(["mu_s", "sigma_s"] if "sigma_s" in file else [])]
+            tensors = {key: torch.from_numpy(file[key]).double() for key in keys}
+        if not all(value.isfinite().all() for value in tensors.values()):
+            raise UserError(f"reference={self.path} has statistics that are not finite. Compute them again")
+        if self.images > 1:
+            path = reference_path(self.cache, self.summary, self.extractor.summary, "images")
+            tensors |= cached_tensors(path, self._measure_images)
+        return Measured.of(tensors)
+
+    def floor(self, num_samples: int) -> float | None:
+        """From the file's own images, if it has that many."""
+        if self.measured.pooled is None or num_samples > self.images:
+            return None
+        moments = Moments()
+        moments.add(self.measured.pooled[np.random.RandomState(0).permutation(self.images)[:num_samples]])
+        return frechet_distance(moments.gaussian(), self.measured.gaussian)
+
+    def _measure_images(self) -> dict[str, Tensor]:
+        with damage_reported(self.path), progress("Reference", self.images, "image") as bar:
+            images = (row.transpose(2, 0, 1) for row in counted(pixel_rows(self.path, "arr_0"), bar))
+            return {"pooled": self.extractor.measure(batched(images, self.extractor.batch_size)).tensors()["pooled"]}

@@ -1,0 +1,52 @@
+"""What stands under a table: the protocol, and all that limits what its numbers mean."""
+
+from cfg_guidance.reporting.panels import Panel
+from cfg_guidance.reporting.paper import departures, paper_beside
+from cfg_guidance.runtime.records import ExtractorSummary, ReferenceSummary, Scores
+from cfg_guidance.settings import spell
+
+TIED = "†"
+
+
+def score_notes(scores: Scores, extractor: ExtractorSummary, reference: ReferenceSummary) -> list[str]:
+    floor = "It has too few images to show what real ones score at this N."
+    if scores.fid_floor is not None:
+        floor = f"Real images score FID {scores.fid_floor:.2f} at this N."
+    notes = [f"Reference: {reference.description}. {floor}"]
+    if scores.no_margin_because:
+        notes.append(f"No intervals, since N is too small for honest ones: {scores.no_margin_because}.")
+    else:
+        notes.append("± is a 95% interval for sampling noise, not for the noise of training.")
+    if not extractor.standard:
+        notes.append("These scores are not the standard Inception network's, and do not compare with published FIDs.")
+    return notes
+
+
+def panel_notes(panel: Panel, newest_steps: dict[float, int]) -> list[str]:
+    """`newest_steps` is how far each p_uncond's run has been trained by now."""
+    cell, cells = panel.first, panel.cells.values()
+    sampling, data = cell.sampling, cell.recipe.data
+    fixed = "T" if panel.layout.columns == "p_uncond" else "p_uncond"
+    seeds = sorted({each.sampling.seed for each in cells})
+    variance = "" if sampling.v is None else f" (v={spell(sampling.v)})"
+    notes = [
+        f"Trained on {data.describe()} for {cell.step:,} steps of {cell.recipe.train.batch_size:,}.",
+        f"N={sampling.num_samples:,} samples a cell, {fixed}={spell(cell.protocol()[fixed])}, {sampling.sampler} "
+        f"sampler{variance}, {sampling.precision}, seed {', '.join(map(str, seeds))}.",
+        *score_notes(cell.scores, cell.extractor, cell.reference),
+    ]
+    if not cell.scores.no_margin_because:
+        notes.append(f"{TIED} is tied with the best: their difference, on shared noise, is within its 95% interval.")
+    if len(seeds) > 1:
+        notes.append("A cell with (sd) is the mean and standard deviation over its seeds; the others have one seed.")
+    if cell.reference.recipe != data.recipe:
+        notes.append(f"Departure: the reference's resize recipe is {cell.reference.recipe}, the data's {data.recipe}.")
+    for p_uncond in sorted({each.recipe.p_uncond for each in cells}):
+        if (newest := newest_steps.get(p_uncond, 0)) > cell.step:
+            notes.append(f"p_uncond={spell(p_uncond)} has since been trained to step {newest:,}.")
+    if paper_beside(panel):
+        notes.append(f"The paper's figures and baselines are from its Table {cell.paper_table}, not measured here.")
+    if number := cell.paper_table:
+        found = dict.fromkeys(departure for each in cells for departure in departures(each, number))
+        notes += [f"Departure from the paper: {each}." for each in found] or ["No departure from the paper's protocol."]
+    return notes

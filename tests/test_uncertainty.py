@@ -1,0 +1,64 @@
+"""The intervals, against repeated draws of features whose distribution is known."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import gaussian_of
+
+from cfg_guidance.evaluation.extractor import Measured
+from cfg_guidance.evaluation.scoring import score
+from cfg_guidance.reporting.estimates import Estimate
+
+N, DIMENSIONS, CLASSES, REPEATS = 1000, 24, 10, 200
+WORLD = np.random.default_rng(0)
+CENTRES = 2 * WORLD.normal(size=(CLASSES, DIMENSIONS))
+MIX = WORLD.normal(size=(DIMENSIONS, DIMENSIONS)) / DIMENSIONS**0.5
+
+
+def draw(seed, guidance, *, balanced=True, count=N):
+    """Skewed features with a dead one among them. Guidance narrows each class, as it does in a real model."""
+    random = np.random.default_rng(seed)
+    labels = np.arange(count) % CLASSES if balanced else random.integers(CLASSES, size=count)
+    raw = CENTRES[labels] + random.standard_t(8, (count, DIMENSIONS)) @ MIX * 2 / (1 + guidance)
+    pooled = torch.from_numpy(raw.clip(min=0) * (np.arange(DIMENSIONS) > 0))
+    logits = torch.from_numpy(-np.square(raw[:, None] - CENTRES).sum(axis=2) / 60)
+    return Measured(gaussian_of(pooled), None, pooled, logits), torch.from_numpy(labels)
+
+
+REFERENCE = SimpleNamespace(measured=draw(10**6, 0, count=50_000)[0]._replace(pooled=None), floor=lambda count: None)
+
+
+def scored(seed, guidance, **options):
+    return score(*draw(seed, guidance, **options), REFERENCE, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("balanced", [True, False])
+@pytest.mark.parametrize("guidance", [0.15, 1])
+def test_intervals_cover_the_expected_score(guidance, balanced):
+    repeats = [scored(seed, guidance, balanced=balanced)[0] for seed in range(2 * REPEATS)]
+    for metric in ("fid", "inception_score"):
+        truth = np.mean([getattr(scores, metric) for scores in repeats[REPEATS:]])
+        hits = [abs(getattr(each, metric) - truth) <= getattr(each, f"{metric}_margin") for each in repeats[:REPEATS]]
+        print(guidance, balanced, metric, np.mean(hits))
+        assert 0.90 <= np.mean(hits) <= 0.99
+
+
+def test_shared_noise_tells_apart_cells_whose_own_intervals_overlap():
+    differences, errors = [], []
+    for seed in range(100):
+        (weak, weak_residuals), (strong, strong_residuals) = scored(seed, 0.5), scored(seed, 0.51)
+        differences.append(strong.fid - weak.fid)
+        errors.append(np.linalg.norm(strong_residuals["fid"] - weak_residuals["fid"]))
+    assert np.mean(errors) == pytest.approx(np.std(differences), rel=0.2)
+    assert abs(differences[-1]) < weak.fid_margin
+    first = Estimate(weak.fid, residuals={0: weak_residuals["fid"]})
+    assert not first.tied_with(Estimate(strong.fid, residuals={0: strong_residuals["fid"]}))
+    assert first.tied_with(Estimate(strong.fid, residuals={1: strong_residuals["fid"]}))
+
+
+def test_too_few_samples_get_no_interval_and_a_reason():
+    scores, residuals = scored(0, 1, count=499)
+    assert (scores.fid_margin, scores.inception_score_margin, residuals) == (None, None, {})
+    assert scores.no_margin_because == "24 features need at least 500 samples"
