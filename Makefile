@@ -4,7 +4,7 @@ BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
 
-.PHONY: install reproduce table test lint bench gpu-check
+.PHONY: install reproduce table test lint bench bench-data gpu-check
 
 install: $(INSTALLED)
 
@@ -29,6 +29,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@$(BIN)python tests/benchmark.py $(CHOICE)
+
+bench-data: $(INSTALLED)
+	@$(BIN)python tests/benchmark_data.py $(ARGS)
 
 gpu-check: $(INSTALLED)
 	$(BIN)python -m pytest -m gpu --durations=0

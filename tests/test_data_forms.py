@@ -100,6 +100,16 @@ def test_folders_as_people_have_them_equal_clean_ones(mess):
     assert (contents(found), found.class_names) == (pairs(PIXELS, LABELS), ["é 0", "é 1", "é 2"])
 
 
+def test_links_in_a_tar_are_followed_while_they_stay_inside_it():
+    write_files(Path("set"), {"a/1.png": PNG, "b/1.png": ITEMS[1][1]})
+    Path("set/a/2.png").symlink_to("../b/1.png")
+    Path("set/b/2.png").hardlink_to("set/a/1.png")
+    assert load_data(shutil.make_archive("in", "tar", "set")).summary.digest == load_data("set").summary.digest
+    Path("set/b/3.png").symlink_to("../../elsewhere.png")
+    with pytest.raises(UserError, match=r"b/3\.png: a link to a file outside the tar"):
+        load_data(shutil.make_archive("out", "tar", "set"))
+
+
 def test_class_names_come_from_wherever_the_form_keeps_them():
     mapping = "n01 ant, emmet\r\nn00 zebra\r\n\r\n".encode("utf-8-sig")
     write_files(Path("kaggle"), forms.kaggle(ITEMS) | {"LOC_synset_mapping.txt": mapping})

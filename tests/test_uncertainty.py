@@ -41,7 +41,7 @@ def test_intervals_cover_the_expected_score(guidance, balanced):
     for metric in ("fid", "inception_score"):
         truth = np.mean([getattr(scores, metric) for scores in repeats[REPEATS:]])
         hits = [abs(getattr(each, metric) - truth) <= getattr(each, f"{metric}_margin") for each in repeats[:REPEATS]]
-        print(guidance, balanced, metric, np.mean(hits))
+        print(f"{metric}: {np.mean(hits):.1%} covered")
         assert 0.90 <= np.mean(hits) <= 0.99
 
 

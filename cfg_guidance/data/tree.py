@@ -5,7 +5,8 @@ import os
 import tarfile
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property, partial
+from contextlib import ExitStack
+from functools import cache, cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
@@ -109,22 +110,30 @@ def _file_entries(path: Path) -> Iterator[Entry]:
             yield from _walk_tar(archive, PurePosixPath())
 
 
-def _walk_tar(archive: tarfile.TarFile, prefix: PurePosixPath) -> Iterator[Entry]:
-    for member in archive:
-        name = prefix / member.name.lstrip("/")
-        if member.isfile() and name.suffix == ".tar" and not _is_litter(name.name):
-            # ImageNet's own archive holds a tar for each class.
-            with tarfile.open(fileobj=archive.extractfile(member), mode="r:") as inner:
-                yield from _walk_tar(inner, name.with_suffix(""))
-        elif not member.isdir():
-            yield str(name), partial(_open_member, archive, member)
+def _walk_tar(archive: tarfile.TarFile, prefix: PurePosixPath, *, forget: bool = True) -> Iterator[Entry]:
+    """With `forget`, tarfile's list of members is kept empty: it takes a kilobyte for each."""
+    with ExitStack() as stack:
+        # A link is looked up in that list, so links go through a second, whole view of the archive.
+        whole = cache(lambda: stack.enter_context(tarfile.open(archive.name)) if forget else archive)
+        for member in iter(archive.next, None) if forget else archive:
+            if forget:
+                archive.members.clear()  # type: ignore[attr-defined]
+            name = prefix / member.name.lstrip("/")
+            if member.isfile() and name.suffix == ".tar" and not _is_litter(name.name):
+                # ImageNet's own archive holds a tar for each class.
+                with tarfile.open(fileobj=archive.extractfile(member), mode="r:") as inner:
+                    yield from _walk_tar(inner, name.with_suffix(""), forget=False)
+            elif member.isfile():
+                yield str(name), cast(Opener, partial(archive.extractfile, member))
+            elif member.issym() or member.islnk():
+                yield str(name), partial(_follow_link, whole, member.name)
     # tarfile takes a cut between two files for the end. A whole archive ends in a block of zeros.
     if archive.fileobj.tell() - archive.offset < tarfile.BLOCKSIZE:
-        raise EOFError(f"{Path(str(archive.name)).name} ends early")
+        raise EOFError("it ends early")
 
 
-def _open_member(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+def _follow_link(archive: Callable[[], tarfile.TarFile], name: str) -> IO[bytes]:
     try:
-        return cast(IO[bytes], archive.extractfile(member))
+        return cast(IO[bytes], archive().extractfile(name))
     except KeyError:
         raise FileNotFoundError("a link to a file outside the tar; `tar -h` packs the file itself") from None
