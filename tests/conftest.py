@@ -5,6 +5,7 @@ import shutil
 import threading
 
 import pytest
+import torch
 from helpers import TINY, Outcome, seeded_inception_weights
 from hypothesis import HealthCheck, settings
 
@@ -83,3 +84,13 @@ def served_weights(server, inception_weights, monkeypatch):
     digest = hashlib.sha256(inception_weights.read_bytes()).hexdigest()
     monkeypatch.setattr(inception, "STANDARD_WEIGHTS", Download(f"{url}/weights.pth", digest[:8]))
     return folder / "weights.pth"
+
+
+@pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56, image_size=224)
+    Dinov2Model(config).save_pretrained(folder := tmp_path_factory.mktemp("dinov2"))
+    return folder

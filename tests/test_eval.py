@@ -12,7 +12,7 @@ from helpers import TINY, table_rows, textures, write_classes
 from PIL import Image
 from sklearn.datasets import load_sample_images
 from torchvision.transforms.functional import gaussian_blur
-from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
+from transformers import BitImageProcessor, Dinov2Model
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation import dinov2
@@ -20,14 +20,6 @@ from cfg_guidance.evaluation.inception import load_inception
 from cfg_guidance.evaluation.metrics import frechet_distance
 
 CPU = torch.device("cpu")
-
-
-@pytest.fixture(scope="module")
-def tiny_dinov2(tmp_path_factory):
-    torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, patch_size=56, image_size=224)
-    Dinov2Model(config).save_pretrained(folder := tmp_path_factory.mktemp("dinov2"))
-    return folder
 
 
 @pytest.fixture

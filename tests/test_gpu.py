@@ -61,10 +61,12 @@ def test_a_training_step_never_waits_for_the_device(cuda):
     assert result.isfinite().all()
 
 
-def test_inception_is_true_fp32(cuda, inception_weights):
-    images = textures(8, 64, 0)
-    features = [load_inception(inception_weights, device).network(images.to(device))[0] for device in (cuda, CPU)]
-    assert relative_error(*features) < 1e-3
+def test_the_extractors_agree_with_the_cpu(cuda, inception_weights, tiny_dinov2):
+    from cfg_guidance.evaluation.dinov2 import load_dinov2
+
+    for load, weights in [(load_inception, inception_weights), (load_dinov2, str(tiny_dinov2))]:
+        features = [load(weights, device).measure([textures(8, 64, 0)]).pooled for device in (cuda, CPU)]
+        assert relative_error(*features) < 1e-3
 
 
 def test_digits_resume_on_the_gpu_and_show_the_trade_off(cfg):
