@@ -12,6 +12,7 @@ from cfg_guidance.runtime.records import Scores
 from cfg_guidance.settings import spell
 
 MISSING = "-"
+SMALLEST_MARGIN = 0.01  # ± 0.00 would read as exact.
 
 
 class Metric(NamedTuple):
@@ -112,7 +113,7 @@ def _value(estimate: Estimate | None, metric: Metric, best: Estimate | None) -> 
         return Value(MISSING)
     show = metric.style.format
     bold = best is not None and estimate.mean == best.mean
-    after = "" if estimate.margin is None else f" ± {show(estimate.margin)}"
+    after = "" if estimate.margin is None else f" ± {show(max(estimate.margin, SMALLEST_MARGIN))}"
     after += "" if estimate.spread is None else f" (sd {show(estimate.spread)})"
     after += TIED if best and not bold and estimate.tied_with(best) else ""
     return Value(show(estimate.mean), bold, after)
