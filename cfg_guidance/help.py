@@ -43,7 +43,7 @@ VERBS = {
     "eval": Verb(
         "Score any images against any reference.",
         ["samples=x.npz reference=VIRTUAL_imagenet64_labeled.npz out=x.json", "samples=x.npz experiment=digits"],
-        ["samples", "reference", "out", "extractor", "experiment", "runs_dir", "data", "device"],
+        ["samples", "reference", "out", "extractor", *PLACE, "data", "device"],
     ),
     "prepare": Verb(
         "Turn images into the lossless cache. The other verbs do this when they need it.",

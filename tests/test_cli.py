@@ -112,7 +112,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("sample w=1,2 out=x.npz", "Give one w"),
         ("sample checkpoint=runs/digits/p_uncond_0.1/checkpoints/step_00000006.safetensors model.blocks=2", "blocks=1"),
         ("eval", "Add samples="),
-        ("eval samples=runs", "Add reference="),
+        ("eval samples=runs/digits/p_uncond_0.1/run.json", "cannot read"),
         ("eval samples=runs reference=runs", "holds no images"),
         ("trian", "Did you mean `cfg train`?"),
         ("w=1 sweep", "The verb comes first"),

@@ -100,6 +100,52 @@ def test_folders_as_people_have_them_equal_clean_ones(mess):
     assert (contents(found), found.class_names) == (pairs(PIXELS, LABELS), ["é 0", "é 1", "é 2"])
 
 
+def test_images_beside_tars_hide_none_of_them():
+    tars, first = forms.class_tars(ITEMS), {"n00/n00_0.JPEG": ITEMS[1][1]}
+    folders = {
+        "val unpacked": {"img_train.tar": forms.tar_of(tars), "val/n00/a.png": PNG, "val/n01/a.png": PNG},
+        "half unpacked": tars | first,
+    }
+    for name, files in folders.items():
+        assert contents(load_data(write_files(Path(name), files))) == pairs(PIXELS, LABELS)
+    shards = write_files(forms.webdataset(Path("shards"), ITEMS), {"preview.png": PNG})
+    assert contents(load_data(shards)) == pairs(PIXELS, LABELS)
+
+
+def test_train_and_test_in_a_class_name_are_no_split():
+    names = ["american_bulldog", "american_test_tube", "bullet_train"]
+    items = [(names[label], content) for label, (_, content) in zip(LABELS, ITEMS, strict=True)]
+    shard = forms.in_classes(items, "{c}_{i}.jpg")
+    shard |= {name.replace(".jpg", ".cls"): b"%d" % label for name, label in zip(shard, LABELS, strict=True)}
+    paths = [FORMS[form](Path(form), items) for form in ("flat", "folders")]
+    for path in [*paths, forms.lone(Path(), "shard.tar", forms.tar_of(shard))]:
+        assert contents(load_data(path)) == pairs(PIXELS, LABELS)
+
+
+def test_zips_from_macos_and_windows_equal_their_folders():
+    files = {"zèbre\\a.png": PNG, "Ärger\\a.png": PNG, "ça\\a.png": PNG}
+    packed = forms.zip_of(files)
+    Path("set.zip").write_bytes(
+        packed.replace(b"\x14\x00\x00\x08\x00\x00", b"\x14\x00\x00\x00\x00\x00")
+    )  # No UTF-8 flag
+    assert load_data("set.zip").class_names == ["zèbre", "Ärger", "ça"]
+    Path("set.zip").write_bytes(packed.replace(b"\x14\x00\x00\x08\x00\x00", b"\x14\x00\x00\x08\x09\x00"))  # Deflate64
+    with pytest.raises(UserError, match="Unpack it first"):
+        load_data("set.zip")
+
+
+def test_a_class_on_a_disk_that_is_not_there_is_not_passed_over():
+    write_classes("set")
+    Path("set/cow").symlink_to("unmounted")
+    with pytest.raises(UserError, match="cow is a link to nothing"):
+        load_data("set")
+
+
+def test_our_own_runs_are_no_class():
+    write_classes("set", classes=("cat", "dog", "runs"))
+    assert load_data("set", "set/runs/cache").class_names == ["cat", "dog"]
+
+
 def test_links_in_a_tar_are_followed_while_they_stay_inside_it():
     write_files(Path("set"), {"a/1.png": PNG, "b/1.png": ITEMS[1][1]})
     Path("set/a/2.png").symlink_to("../b/1.png")
@@ -125,6 +171,8 @@ def test_downsampled_imagenet_keeps_its_own_order_without_the_map_and_says_so():
     found = load_data("set")
     assert found.summary.numbered
     assert contents(found) == pairs(PIXELS, 2 - np.array(LABELS))
+    Path("map_clsloc.txt").write_text("n02 1 a\nn01 2 b\nn00 3 c\n")
+    assert contents(load_data("set")) == pairs(PIXELS, LABELS)
 
 
 @pytest.mark.parametrize("form", ["adm", "parquet"])
@@ -155,7 +203,12 @@ def test_an_archive_that_was_cut_anywhere_is_refused(form):
         (["train/a.png", "test/a.png"], "all in one folder"),
         (["pets/cat/a.png", "pets/dog/a.png", "wild/fox/a.png"], "either pets or its folders"),
         (["cat/a.png", "dog/a.png", "a.parquet"], "both parquet files and image files"),
-        (["a.parquet"], "cut short"),
+        (["a.parquet"], r"cannot read .*set/a\.parquet"),
+        (["a.tar", "b.tar"], r"cannot read .*set/a\.tar"),
+        (["small/train.parquet", "large/train.parquet"], "each a set of its own"),
+        (["validation.parquet", "test.parquet"], "different splits"),
+        (["train-00000-of-00294.parquet", "train-00001-of-00294.parquet"], "2 of the 294 shards"),
+        (["train2017/a.png", "val2017/a.png"], "all in one folder"),
         (["a.png", "a.cls"], "holds no whole number"),
         (["cifar-10-batches-py/data_batch_1"], "a pickle"),
         (["train_data_batch_1"], "pickles"),

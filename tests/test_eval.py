@@ -167,3 +167,25 @@ def test_real_dinov2_ranks_damage_to_real_photographs():
         for images in (other, gaussian_blur(other, 9, 2.0), noisy, other[::2])
     )
     assert 1.5 * clean < min(damaged)
+
+
+def test_eval_takes_a_named_runs_data_and_classifier_as_its_sweep_does(cfg):
+    write_classes("mine", side=16)
+    write_classes("unlabelled", classes=["all"], side=4, seed=1)
+    cfg(f"train {TINY} name=mine data.path=mine data.resolution=4 T=2 num_samples=8")
+    cfg("sample name=mine out=x.npz")
+    for reference in ("", "reference=unlabelled"):
+        swept = re.search(r"FID +([\d.]+)", cfg(f"sweep name=mine w=1 {reference}").out)[1]
+        output = cfg(f"eval name=mine samples=x.npz {reference}").out
+        assert re.search(r"FID +([\d.]+)", output)[1] == swept
+    assert "Departure: the reference's resize recipe is unknown, the data's area" in output
+
+
+def test_the_floor_of_unequal_classes_is_that_of_samples_drawn_as_they_are(evaluate):
+    images = nhwc(textures(200, 8, seed=0))
+    images[:10] = 0
+    np.savez("real.npz", images, np.arange(200) >= 10)
+    np.savez("drawn.npz", images[np.random.default_rng(0).integers(200, size=200)])
+    found = evaluate("samples=drawn.npz reference=real.npz")
+    assert found["fid_floor"] < 10 * found["fid"]
+    assert "Add reference=" in evaluate("samples=drawn.npz", fails=True)

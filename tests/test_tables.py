@@ -156,6 +156,8 @@ def test_cells_tied_with_the_best_are_judged_on_shared_noise(cfg):
         "**1.00** ± 0.98", "1.10 ± 1.00", "1.50 ± 0.98†", "1.10 ± 1.00†",
     ]  # fmt: skip
     assert "Real images score FID 0.50 at this N" in written("md")
+    next(Path("runs").rglob("w0.3_*.npz")).unlink()
+    assert "Ties cannot be judged for w=[0.3]" in cfg("table").out
 
 
 @pytest.mark.parametrize(

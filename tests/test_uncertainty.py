@@ -27,7 +27,7 @@ def draw(seed, guidance, *, balanced=True, count=N):
     return Measured(gaussian_of(pooled), None, pooled, logits), torch.from_numpy(labels)
 
 
-REFERENCE = SimpleNamespace(measured=draw(10**6, 0, count=50_000)[0]._replace(pooled=None), floor=lambda count: None)
+REFERENCE = SimpleNamespace(measured=draw(10**6, 0, count=50_000)[0]._replace(pooled=None), floor=lambda *_: None)
 
 
 def scored(seed, guidance, **options):

@@ -8,18 +8,19 @@ from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.choice import load_extractor
-from cfg_guidance.evaluation.extractor import batched
-from cfg_guidance.evaluation.reference import RealImages, load_reference
+from cfg_guidance.evaluation.extractor import Extractor, batched
+from cfg_guidance.evaluation.reference import RealImages, Reference, load_reference
 from cfg_guidance.evaluation.sample_set import SampleSet
 from cfg_guidance.evaluation.scoring import score
 from cfg_guidance.evaluation.statistics_file import holds_statistics
-from cfg_guidance.reporting.notes import score_notes
+from cfg_guidance.reporting.notes import recipe_notes, score_notes
 from cfg_guidance.reporting.table import score_lines
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import choose_hardware
 from cfg_guidance.runtime.files import write_text
-from cfg_guidance.runtime.store import cache_folder
-from cfg_guidance.settings import Settings
+from cfg_guidance.runtime.store import Run, cache_folder
+from cfg_guidance.settings import DataSettings, Settings
+from cfg_guidance.training.trained import data_settings_of, dataset_of, trained_runs
 
 FORMAT = 1
 
@@ -27,53 +28,83 @@ FORMAT = 1
 def run(settings: Settings) -> None:
     if not (path := settings.samples):
         raise UserError("there is nothing to score. Add samples=<a folder, archive or .npz of images>")
-    if not (settings.reference or settings.was_typed("experiment")):
-        raise UserError("there is nothing to score against. Add reference=<real images or an .npz>, or experiment=")
     if settings.out and settings.out.suffix.lower() != ".json":
         raise UserError(f"out={settings.out} should end in .json")
-    if not settings.was_typed("experiment"):  # The default experiment's grey digits say nothing of these samples.
-        settings = _for_photographs(settings)
     hardware = choose_hardware(settings, "fp32")
     say(f"Scoring {path.name} on {hardware.name}")
+    has_experiment = settings.was_typed("experiment") or settings.was_typed("name")
+    settings, own = _experiments_data(settings) if has_experiment else (_for_any_images(settings), None)
     samples = SampleSet(path, settings.data, resize=settings.was_typed("data.resolution"))
-
-    def real_images() -> Dataset:
-        if settings.reference and holds_statistics(settings.reference):
-            raise UserError(f"the small classifier learns from labelled images, not from {settings.reference}")
-        data = samples.data.model_copy(update={"path": settings.reference}) if settings.reference else settings.data
-        if data.resolution != samples.data.resolution:
-            raise UserError(
-                f"the samples have {samples.data.resolution} px, and experiment={settings.experiment} has "
-                f"{data.resolution}. Name their experiment, or give a reference="
-            )
-        return prepare(data, cache_folder(settings), need_labels=settings.extractor.network == "classifier")
-
-    extractor = load_extractor(settings, hardware.device, real_images)
-    if settings.reference:
-        reference = load_reference(settings.reference, samples.data, extractor, settings)
-    else:
-        reference = RealImages(real_images(), extractor, cache_folder(settings))
+    extractor, reference = _extractor_and_reference(settings, samples.data, own, hardware.device)
     measured = extractor.measure(batched(samples.images(), extractor.batch_size))
     scores, _ = score(measured, torch.tensor(samples.labels), reference, hardware.device, any_order=True)
 
     notes = score_notes(scores, extractor.summary, reference.summary)
-    notes += [f"The reference's resize recipe is {reference.summary.recipe}."]
+    if samples.resized:
+        notes.append(f"The samples were cropped and resized to {samples.data.resolution} px ({samples.data.resize}).")
+    notes += recipe_notes(reference.summary, own.summary.recipe) if own else [_recipe_unknown(reference)]
     notes += [f"Skipped {problem}" for problem in samples.problems]
     say(f"{len(samples.labels):,} samples of {samples.data.resolution} px, by {extractor.summary.name}")
     say("\n".join([*score_lines(scores), *notes]))
     if settings.out:
-        result = {"format": FORMAT, **scores.columns(), "num_samples": len(samples.labels)} | {
+        protocol = {
             "samples": path.name,
-            "resolution": samples.data.resolution,
+            "num_samples": len(samples.labels),
+            **samples.data.model_dump(include={"resolution", "channels", "resize", "upright"}),
+            "samples_resized": samples.resized,
             "extractor": extractor.summary.name,
             "extractor_digest": extractor.summary.digest,
             "reference": reference.summary.model_dump(),
-            "notes": notes,
         }
+        result = {"format": FORMAT, **scores.columns(), **protocol, "notes": notes}
         write_text(settings.out, json.dumps(result, indent=2) + "\n")
 
 
-def _for_photographs(settings: Settings) -> Settings:
+def _experiments_data(settings: Settings) -> tuple[Settings, Dataset | None]:
+    """As a sweep of the experiment would have them, if it has a run."""
+    if not any(run.checkpoints() for run in Run.all_in(settings.runs_dir / settings.name)):
+        has_data = settings.data.path or settings.data.public or not settings.reference
+        return settings, prepare(settings.data, cache_folder(settings)) if has_data else None
+    trained = trained_runs(settings)[0]
+    record = trained.checkpoint.record
+    settings = trained.settings.model_copy(update={"data": data_settings_of(record, trained.settings)})
+    return settings, dataset_of(trained.run, record, trained.settings)
+
+
+def _for_any_images(settings: Settings) -> Settings:
+    """The default experiment's grey digits and small classifier say nothing of these samples."""
     data = settings.data.model_dump() | ({} if settings.was_typed("data.channels") else {"channels": 3})
     network = settings.extractor.network if "extractor" in settings.typed else "inception"
-    return settings.with_typed({"data": data, "extractor": {"network": network, "weights": settings.extractor.weights}})
+    extractor = {"network": network, "weights": settings.extractor.weights}
+    return settings.with_typed(
+        {"data": data, "extractor": extractor, "reference": settings.reference or settings.data.path}
+    )
+
+
+def _extractor_and_reference(
+    settings: Settings, data: DataSettings, own: Dataset | None, device: torch.device
+) -> tuple[Extractor, Reference]:
+    """`data` is the shape of the samples, and `own` the experiment's data if one was named."""
+    cache, path = cache_folder(settings), settings.reference
+    if own and own.summary.resolution != data.resolution:
+        raise UserError(
+            f"the samples have {data.resolution} px, and {settings.name} has {own.summary.resolution}. "
+            "Name their own experiment, or none and a reference="
+        )
+    if not path:
+        if not own:
+            raise UserError("there is nothing to score against. Add reference=<real images or an .npz>, or experiment=")
+        extractor = load_extractor(settings, device, lambda: own)
+        return extractor, RealImages(own, extractor, cache)
+
+    def labelled() -> Dataset:
+        if not own and holds_statistics(path):
+            raise UserError(f"the small classifier learns from labelled images, not from {path}. Add experiment=")
+        return own or prepare(data.model_copy(update={"path": path}), cache)
+
+    extractor = load_extractor(settings, device, labelled)
+    return extractor, load_reference(path, data, extractor, settings)
+
+
+def _recipe_unknown(reference: Reference) -> str:
+    return f"The reference's resize recipe is {reference.summary.recipe}: a model trained on another departs from it."

@@ -85,8 +85,10 @@ def _choose_checkpoint(settings: Settings) -> tuple[Checkpoint, Settings]:
 
 
 def _class_number(wanted: str, names: list[str]) -> int:
-    if wanted in names:
-        return names.index(wanted)
+    if len(matches := [number for number, name in enumerate(names) if name == wanted]) > 1:
+        raise UserError(f"classes={wanted} could be any of {spell(matches)}. Give the number")
+    if matches:
+        return matches[0]
     if wanted.isdecimal() and int(wanted) < len(names):
         return int(wanted)
     raise UserError(

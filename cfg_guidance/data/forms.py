@@ -1,11 +1,5 @@
 """Recognises the form that a path holds, by its contents."""
 
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 from cfg_guidance.data.readers import adm, cifar, class_folders, downsampled, edm, idx, parquet, webdataset
 from cfg_guidance.data.source import Source
@@ -41,16 +35,3 @@ def read_source(tree: Tree) -> Source:
     if source.size == 0:
         raise UserError(f"{tree.path} holds no images")
     return source
-
-
-@contextmanager
-def damage_reported(path: Path) -> Iterator[None]:
-    """Turns what the libraries raise on a damaged container into one message."""
-    try:
-        yield
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError) as error:
-        raise UserError(
-            f"{path} is not a folder, or a whole tar, zip, npz or parquet file, that cfg can read "
-            f"({str(error).splitlines()[0].rstrip(':')}). Fetch it again if it was cut short. "
-            "For IDX files, give their folder"
-        ) from None

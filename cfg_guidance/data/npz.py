@@ -9,6 +9,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from cfg_guidance.errors import UserError
+
 
 def array_shapes(file: IO[bytes] | Path) -> dict[str, tuple[int, ...]]:
     with zipfile.ZipFile(file) as archive:
@@ -19,7 +21,7 @@ def pixel_rows(file: IO[bytes] | Path, key: str) -> Iterator[np.ndarray]:
     with zipfile.ZipFile(file) as archive, archive.open(f"{key}.npy") as member:
         shape, column_major, dtype = _header(member)
         if dtype != np.uint8 or column_major:
-            raise ValueError(f"{key} should be a row-major array of uint8, and is {dtype}")
+            raise UserError(f"the .npz has {key} as {dtype}. Save it as a row-major array of uint8, from 0 to 255")
         for _ in range(shape[0]):
             yield np.frombuffer(member.read(math.prod(shape[1:])), np.uint8).reshape(shape[1:])
 

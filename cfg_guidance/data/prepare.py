@@ -6,7 +6,8 @@ from filelock import FileLock
 
 from cfg_guidance.data.cache import Dataset, build_dataset, open_dataset
 from cfg_guidance.data.convert import refuse_unreadable
-from cfg_guidance.data.forms import damage_reported, read_source
+from cfg_guidance.data.damage import damage_reported
+from cfg_guidance.data.forms import read_source
 from cfg_guidance.data.public import download_set, read_digits
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
@@ -19,7 +20,7 @@ from cfg_guidance.settings import DataSettings
 def prepare(data: DataSettings, cache: Path, *, need_labels: bool = True) -> Dataset:
     tree: Tree | None
     if data.path:
-        name, tree = data.path.name, Tree(data.path)
+        name, tree = data.path.name, Tree(data.path, leave_out=cache.parent)
     elif data.public:
         name, tree = data.public, None if data.public == "digits" else Tree(download_set(data.public, cache))
     else:

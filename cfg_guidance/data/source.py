@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cfg_guidance.errors import UserError
+
 Content = bytes | np.ndarray
 """An image file, or uint8 pixels as height × width or height × width × 3."""
 
 TRAIN = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+OTHER_SPLIT = re.compile(r"(?<![a-z])(val|valid|validation|test|testing)(?![a-z])", re.IGNORECASE)
 
 
 class Picture(NamedTuple):
@@ -55,7 +58,12 @@ def rank_numbers(numbers: Sequence[int] | np.ndarray, names: Sequence[str] = ())
 def training_files(names: list[str]) -> list[str]:
     """Those named as the training split, or all if none is. A folder that holds them all does not count."""
     shared = len(shared_folder(names))
-    return [name for name in names if TRAIN.search(name[shared:])] or names
+    if training := [name for name in names if TRAIN.search(name[shared:])]:
+        return training
+    splits = {found[0].lower(): name for name in names if (found := OTHER_SPLIT.search(name[shared:]))}
+    if len(splits) > 1:
+        raise UserError(f"{' and '.join(splits.values())} are different splits, and none is for training. Give one")
+    return names
 
 
 def shared_folder(names: list[str]) -> str:

@@ -5,14 +5,23 @@ import os
 import tarfile
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
+from cfg_guidance.data.damage import damage_reported
 from cfg_guidance.errors import UserError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif")
+# Pillow reads neither HEIC nor JPEG XL. They are here so as to be reported, and not passed over.
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".avif",
+    ".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif", ".jxl",
+)  # fmt: skip
+CLASS_NAME_FILES = ("LOC_synset_mapping.txt", "words.txt")  # Kaggle's, and Tiny ImageNet's
+CLASS_ORDER_FILE = "map_clsloc.txt"
+ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 Opener = Callable[[], IO[bytes]]
 Entry = tuple[str, Opener]
 
@@ -27,10 +36,12 @@ def read_all(opener: Opener) -> bytes:
 
 
 class Tree:
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, leave_out: Path | None = None):
+        """`leave_out` is a folder of our own, which may lie among the user's."""
         if not path.exists():
             raise UserError(f"{path} does not exist. Give a folder of class folders, or an archive of images")
         self.path = path
+        self._left_out = (leave_out.resolve(),) if leave_out and leave_out.resolve() != path.resolve() else ()
 
     @cached_property
     def names(self) -> list[str]:
@@ -49,30 +60,51 @@ class Tree:
     def read(self, name: str) -> bytes:
         return next(read_all(opener) for _, opener in self.files([name]))
 
+    def side_file(self, *names: str) -> bytes | None:
+        """A file about the classes, from inside or from a folder above: Kaggle's is four above train/."""
+        inside = (self.read(name) for name in self.names if name.rpartition("/")[2] in names)
+        return next(chain(inside, (path.read_bytes() for path in self._above(*names))), None)
+
     def stamp(self) -> str:
         """Changes when any file does, and costs no reading."""
         digest = hashlib.sha256()
-        for path in (path for _, path in _walk_folder(self.path)) if self.path.is_dir() else [self.path]:
+        own = (path for _, path in self._walk()) if self.path.is_dir() else [self.path]
+        for path in chain(own, self._above(*CLASS_NAME_FILES, CLASS_ORDER_FILE)):
             stat = path.stat() if path.exists() else path.lstat()
             digest.update(repr((str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
         return digest.hexdigest()
 
-    @cached_property
-    def _has_loose_images(self) -> bool:
-        return any(is_image(name) for name, _ in _walk_folder(self.path))
+    def _above(self, *names: str) -> list[Path]:
+        return [path for folder in self.path.parents[:4] for name in names if (path := folder / name).is_file()]
+
+    def _walk(self) -> Iterator[tuple[str, Path]]:
+        return _walk_folder(self.path, "", self._left_out)
 
     def _entries(self) -> Iterator[Entry]:
         entries = self._folder_entries() if self.path.is_dir() else _file_entries(self.path)
         return (entry for entry in entries if not any(map(_is_litter, entry[0].split("/"))))
 
     def _folder_entries(self) -> Iterator[Entry]:
-        for name, path in _walk_folder(self.path):
-            # Beside images, a tar is only what they were unpacked from.
-            if name.endswith(".tar") and not self._has_loose_images:
-                with tarfile.open(path) as archive:
-                    yield from _walk_tar(archive, PurePosixPath(name).with_suffix(""))
-            else:
+        for name, path in self._walk():
+            if not name.endswith(".tar"):
                 yield name, _opener(path)
+            elif not self._was_unpacked(name, path):
+                yield from _tar_entries(path, PurePosixPath(name).with_suffix(""))
+
+    def _was_unpacked(self, name: str, path: Path) -> bool:
+        """Under another name, that is. Under its own, the two give the same files, which count once."""
+        if not self._loose_images or path.with_suffix("").is_dir():
+            return False
+        images = (inner for inner, _ in _tar_entries(path, PurePosixPath(name).with_suffix("")) if is_image(inner))
+        return _with_folder(next(images, "")) in self._loose_images
+
+    @cached_property
+    def _loose_images(self) -> set[str]:
+        return {_with_folder(name) for name, _ in self._walk() if is_image(name)}
+
+
+def _with_folder(name: str) -> str:
+    return "/".join(name.split("/")[-2:])
 
 
 def _opener(path: Path) -> Opener:
@@ -83,12 +115,14 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def _walk_folder(folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
-    if (real := folder.resolve()) in ancestors:  # A link back to a folder that we are inside.
+def _walk_folder(folder: Path, prefix: str, closed: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+    if (real := folder.resolve()) in closed:  # Left out, or a link back to a folder that we are inside.
         return
     for entry in sorted((entry for entry in os.scandir(folder) if not _is_litter(entry.name)), key=lambda e: e.name):
         if entry.is_dir():
-            yield from _walk_folder(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
+            yield from _walk_folder(folder / entry.name, f"{prefix}{entry.name}/", (*closed, real))
+        elif entry.is_symlink() and not entry.is_file() and not Path(entry.name).suffix:
+            raise UserError(f"{entry.path} is a link to nothing, and may stand for a class. Mend or remove it")
         else:
             yield prefix + entry.name, folder / entry.name
 
@@ -104,10 +138,24 @@ def _file_entries(path: Path) -> Iterator[Entry]:
                 yield f"{path.stem}.npz", _opener(path)
             else:
                 members = (member for member in packed.infolist() if not member.is_dir())
-                yield from ((str(PurePosixPath(member.filename)), partial(packed.open, member)) for member in members)
+                yield from ((_zip_name(member, path), partial(packed.open, member)) for member in members)
     else:
-        with tarfile.open(path) as archive:
-            yield from _walk_tar(archive, PurePosixPath())
+        yield from _tar_entries(path, PurePosixPath())
+
+
+def _zip_name(member: zipfile.ZipInfo, path: Path) -> str:
+    if member.flag_bits & 0x1 or member.compress_type not in ZIP_METHODS:
+        raise UserError(f"{path} is encrypted, or packed by a method that Python lacks. Unpack it first")
+    name = member.filename
+    if not member.flag_bits & 0x800:  # macOS writes UTF-8 without saying so.
+        with suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return str(PurePosixPath(name.replace("\\", "/")))
+
+
+def _tar_entries(path: Path, prefix: PurePosixPath) -> Iterator[Entry]:
+    with damage_reported(path), tarfile.open(path) as archive:
+        yield from _walk_tar(archive, prefix)
 
 
 def _walk_tar(archive: tarfile.TarFile, prefix: PurePosixPath, *, forget: bool = True) -> Iterator[Entry]:

@@ -24,7 +24,7 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 def load_dinov2(weights: str | None, device: torch.device) -> Extractor:
     weights = weights or PUBLISHED
     is_local = Path(weights).exists()
-    folder = (Path(weights) if Path(weights).is_dir() else Path(weights).parent) if is_local else _download(weights)
+    folder = Path(weights.removesuffix(f"/{FILES[1]}")) if is_local else _download(weights)
     network = _build(folder).to(device).eval()
     mean, deviation = (255 * torch.tensor(values, device=device).view(3, 1, 1) for values in (MEAN, DEVIATION))
 
@@ -49,15 +49,19 @@ def _download(name: str) -> Path:
 
 
 def _build(folder: Path) -> Any:
+    refusal = UserError(f"{folder} is not a folder with the {' and '.join(FILES)} of a DINOv2 model like {PUBLISHED}")
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    if not all((folder / file).is_file() for file in FILES):
+        raise refusal
     try:
         loaded: Any = Dinov2Model.from_pretrained(
             folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True
         )
         network, report = loaded
-        if not report["missing_keys"]:  # transformers would fill them with random numbers.
+        # transformers would fill in what is missing at random, and drop a variant's register tokens.
+        if not report["missing_keys"] and not any("register" in key for key in report["unexpected_keys"]):
             return network
-    except (OSError, ValueError, RuntimeError, SafetensorError):
+    except (OSError, ValueError, TypeError, RuntimeError, SafetensorError):
         pass
-    raise UserError(f"{folder} does not hold the {' and '.join(FILES)} of a DINOv2 model, such as {PUBLISHED}")
+    raise refusal

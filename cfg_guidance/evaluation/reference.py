@@ -32,8 +32,8 @@ class Reference(Protocol):
     @property
     def measured(self) -> Measured: ...
 
-    def floor(self, num_samples: int) -> float | None:
-        """The FID of that many real images: what N alone costs."""
+    def floor(self, num_samples: int, classes: int) -> float | None:
+        """The FID of that many real images, balanced as the samples are if they have `classes` even ones."""
 
 
 def load_reference(path: Path, data: DataSettings, extractor: Extractor, settings: Settings) -> Reference:
@@ -70,18 +70,19 @@ class RealImages:
 
         return Measured.of(cached_tensors(self._path("all"), compute))
 
-    def floor(self, num_samples: int) -> float:
-        """Drawn with replacement for balanced labels, as a model that replays the data would."""
+    def floor(self, num_samples: int, classes: int) -> float:
+        """Drawn with replacement, as a model that replays the data would."""
+        by_class = classes == self.dataset.summary.classes
 
         def compute() -> dict[str, Tensor]:
-            counts = np.bincount(self.dataset.labels)
+            counts = np.bincount(self.dataset.labels) if by_class else np.array([len(self.dataset.labels)])
             labels = balanced_labels(num_samples, len(counts), seed=0).numpy()
             within = Noise(0, Purpose.SAMPLING, torch.arange(num_samples)).uniform().numpy() * counts[labels]
             chosen = (counts.cumsum() - counts)[labels] + within.astype(int)
             drawn = self._measure("FID floor", chosen, np.zeros(num_samples, bool))
             return {"fid": torch.tensor(frechet_distance(drawn.gaussian, self.measured.gaussian), dtype=torch.float64)}
 
-        return float(cached_tensors(self._path(f"floor{num_samples}"), compute)["fid"])
+        return float(cached_tensors(self._path(f"floor{num_samples}{'-balanced' * by_class}"), compute)["fid"])
 
     def _path(self, what: str) -> Path:
         return reference_path(self.cache, self.summary, self.extractor.summary, what)

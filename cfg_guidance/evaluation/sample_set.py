@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from cfg_guidance.data.convert import convert_all, refuse_unreadable
-from cfg_guidance.data.forms import damage_reported, read_source
+from cfg_guidance.data.damage import damage_reported
+from cfg_guidance.data.forms import read_source
 from cfg_guidance.data.pixels import decode
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
@@ -21,6 +22,7 @@ class SampleSet:
         self.tree, self.data, self.resize = Tree(path), data, resize
         self.labels: list[int] = []
         self.problems: list[str] = []
+        self.resized = False
         if not resize:
             self.data = data.model_copy(update={"resolution": self._first_side()})
 
@@ -39,6 +41,7 @@ class SampleSet:
                             f"the samples are not all squares of {side} px: {image.name} is not. "
                             "Add data.resolution=<side> to have them cropped and resized"
                         )
+                    self.resized |= image.side != side
                     self.labels.append(image.label)
                     yield np.frombuffer(image.pixels, np.uint8).reshape(-1, side, side)
         refuse_unreadable(self.problems, self.data)
@@ -46,7 +49,6 @@ class SampleSet:
     def _first_side(self) -> int:
         with damage_reported(self.tree.path):
             for picture in read_source(self.tree).pictures:
-                content = picture.read()
                 with suppress(Exception):  # An unreadable file is named later, with the others.
-                    return min(decode(content, self.data).size)
+                    return min(decode(picture.read(), self.data).size)
         raise UserError(f"samples={self.tree.path} has no image that can be read")

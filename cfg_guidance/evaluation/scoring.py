@@ -53,6 +53,6 @@ def score(
         sfid=frechet_distance(samples.spatial, real.spatial) if samples.spatial and real.spatial else None,
         precision=precision,
         recall=recall,
-        fid_floor=reference.floor(count),
+        fid_floor=reference.floor(count, uncertainty.balanced_classes(labels)),
     )
     return scores, {metric: values.float().numpy() for metric, values in residuals.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cfg_guidance.data.forms import damage_reported
+from cfg_guidance.data.damage import damage_reported
 from cfg_guidance.data.npz import array_shapes, pixel_rows
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
@@ -68,7 +68,7 @@ class StatisticsFile:
             tensors |= cached_tensors(path, self._measure_images)
         return Measured.of(tensors)
 
-    def floor(self, num_samples: int) -> float | None:
+    def floor(self, num_samples: int, classes: int) -> float | None:
         """From the file's own images, if it has that many."""
         if self.measured.pooled is None or num_samples > self.images:
             return None

@@ -68,7 +68,7 @@ def _score(work: Work, passes: int) -> None:
         if job not in pending:
             _report(Cell.read(path), "done before")
     if pending:
-        work.reference.floor(settings.num_samples)  # Measures the reference, so that a fault in it shows first.
+        _ = work.reference.measured  # Now, so that a fault in it shows before the sampling.
         sampler = Sampler(checkpoint, settings, work.hardware, passes)
         for job in pending:
             cell = score_cell(work.paths[job], sampler, job, work.extractor, work.reference, settings)

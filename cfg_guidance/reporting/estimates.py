@@ -9,7 +9,6 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.records import Z_95, Cell
 
 
@@ -32,8 +31,10 @@ class Estimate:
         mean, spread = statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
         if None in margins:
             return cls(mean, spread=spread)
-        residuals = {cell.sampling.seed: _residuals(path, metric) / len(cells) for path, cell in cells.items()}
-        return cls(mean, math.hypot(*filter(None, margins)) / len(cells), spread, residuals)
+        residuals = {cell.sampling.seed: _residuals(path, metric) for path, cell in cells.items()}
+        shares = {seed: values / len(cells) for seed, values in residuals.items() if values is not None}
+        margin = math.hypot(*filter(None, margins)) / len(cells)
+        return cls(mean, margin, spread, shares if len(shares) == len(cells) else {})
 
     def tied_with(self, other: Self) -> bool:
         """Samples of one seed share their noise, and that part of the error cancels in the difference."""
@@ -44,9 +45,10 @@ class Estimate:
         return abs(self.mean - other.mean) <= Z_95 * math.hypot(*errors)
 
 
-def _residuals(cell_path: Path, metric: str) -> np.ndarray:
+def _residuals(cell_path: Path, metric: str) -> np.ndarray | None:
+    """None if their file is lost, which costs only the marks of ties."""
     try:
-        with np.load(path := cell_path.with_suffix(".npz")) as file:
+        with np.load(cell_path.with_suffix(".npz")) as file:
             return file[metric]
     except (FileNotFoundError, BadZipFile, EOFError, ValueError):
-        raise UserError(f"{path} is missing or damaged. Restore it, or delete {cell_path} and sweep again") from None
+        return None

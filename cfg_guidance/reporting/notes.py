@@ -22,6 +22,12 @@ def score_notes(scores: Scores, extractor: ExtractorSummary, reference: Referenc
     return notes
 
 
+def recipe_notes(reference: ReferenceSummary, recipe: str) -> list[str]:
+    """`recipe` is that of the images behind the samples."""
+    differs = reference.recipe != recipe
+    return [f"Departure: the reference's resize recipe is {reference.recipe}, the data's {recipe}."] * differs
+
+
 def panel_notes(panel: Panel, newest_steps: dict[float, int]) -> list[str]:
     """`newest_steps` is how far each p_uncond's run has been trained by now."""
     cell, cells = panel.first, panel.cells.values()
@@ -37,10 +43,11 @@ def panel_notes(panel: Panel, newest_steps: dict[float, int]) -> list[str]:
     ]
     if not cell.scores.no_margin_because:
         notes.append(f"{TIED} is tied with the best: their difference, on shared noise, is within its 95% interval.")
+        if lost := sorted({w for (w, _), estimate in panel.estimates("fid").items() if not estimate.residuals}):
+            notes.append(f"Ties cannot be judged for w={spell(lost)}: a cell's .npz file is missing or damaged.")
     if len(seeds) > 1:
         notes.append("A cell with (sd) is the mean and standard deviation over its seeds; the others have one seed.")
-    if cell.reference.recipe != data.recipe:
-        notes.append(f"Departure: the reference's resize recipe is {cell.reference.recipe}, the data's {data.recipe}.")
+    notes += recipe_notes(cell.reference, data.recipe)
     for p_uncond in sorted({each.recipe.p_uncond for each in cells}):
         if (newest := newest_steps.get(p_uncond, 0)) > cell.step:
             notes.append(f"p_uncond={spell(p_uncond)} has since been trained to step {newest:,}.")

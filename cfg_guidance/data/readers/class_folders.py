@@ -5,14 +5,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from pathlib import PurePosixPath
 
-from cfg_guidance.data.source import TRAIN, Classes, Picture, Source, shared_folder
-from cfg_guidance.data.tree import Tree, is_image, read_all
+from cfg_guidance.data.source import OTHER_SPLIT, TRAIN, Classes, Picture, Source, shared_folder
+from cfg_guidance.data.tree import CLASS_NAME_FILES, Tree, is_image, read_all
 
 WORDNET_ID = re.compile(r"n\d+")
-OTHER_SPLIT = re.compile(r"val|valid|validation|test|testing", re.IGNORECASE)
-NAME_FILES = ("LOC_synset_mapping.txt", "words.txt")  # Kaggle's, and Tiny ImageNet's
+NUMBERED = re.compile(r"(.+?)(_\d+)+\.\w+")
 
 
 class NoClasses(Exception):
@@ -42,10 +40,8 @@ def _training_split(names: list[str]) -> list[str]:
     """Only what is under the train folder, if there is one. A train/ of images among others is the vehicle."""
     top = shared_folder(names)
     children = _subfolders([name[len(top) :] for name in names])
-    has_other_split = any(map(OTHER_SPLIT.fullmatch, children))
-    splits = [
-        key for key, inside in children.items() if TRAIN.search(key) and (len(inside - {""}) > 1 or has_other_split)
-    ]
+    only_splits = len(children) > 1 and all(TRAIN.search(key) or OTHER_SPLIT.search(key) for key in children)
+    splits = [key for key, inside in children.items() if TRAIN.search(key) and (len(inside - {""}) > 1 or only_splits)]
     return [name for name in names if name.startswith(f"{top}{splits[0]}/")] if len(splits) == 1 else names
 
 
@@ -53,10 +49,10 @@ def _layout(names: list[str]) -> Callable[[str], str]:
     """From a file's name to its class's."""
     loose = [name for name in names if "/" not in name]
     if len(loose) == len(names):
-        prefixes = {name.partition("_")[0] for name in names}
+        prefixes = set(map(_prefix, names))
         shared = 2 * len(prefixes) <= len(names) or all(map(WORDNET_ID.fullmatch, prefixes))
         if len(prefixes) > 1 and shared and all("_" in name for name in names):
-            return lambda name: name.partition("_")[0]
+            return _prefix
         raise NoClasses("its images are all in one folder. Use two or more class folders, or names like cat_1.jpg")
     if loose:
         raise NoClasses(f"some images lie beside the class folders, such as {loose[0]}. Move or remove them")
@@ -69,6 +65,12 @@ def _layout(names: list[str]) -> Callable[[str], str]:
     return lambda name: name.partition("/")[0]
 
 
+def _prefix(name: str) -> str:
+    """What comes before the number, as in american_bulldog_1.jpg, or else before the first underscore."""
+    numbered = NUMBERED.fullmatch(name)
+    return numbered[1] if numbered else name.partition("_")[0]
+
+
 def _subfolders(names: list[str]) -> dict[str, set[str]]:
     """For each top folder, the folders directly in it that lead to images; "" stands for images of its own."""
     children = defaultdict(set)
@@ -78,9 +80,7 @@ def _subfolders(names: list[str]) -> dict[str, set[str]]:
 
 
 def _readable_names(tree: Tree) -> dict[str, str]:
-    """From lines such as `n01443537 goldfish, Carassius auratus`. Kaggle keeps them four folders above train."""
-    inside = (tree.read(name) for name in tree.names if PurePosixPath(name).name in NAME_FILES)
-    nearby = (folder / name for folder in tree.path.parents[:4] for name in NAME_FILES)
-    content = next(inside, None) or next((path.read_bytes() for path in nearby if path.is_file()), b"")
+    """From lines such as `n01443537 goldfish, Carassius auratus`."""
+    content = tree.side_file(*CLASS_NAME_FILES) or b""
     lines = (line.split(maxsplit=1) for line in content.decode("utf-8-sig", errors="replace").splitlines())
     return {words[0]: words[1].split(",")[0].strip() for words in lines if len(words) == 2}

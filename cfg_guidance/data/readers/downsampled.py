@@ -8,11 +8,10 @@ import numpy as np
 
 from cfg_guidance.data.npz import pixel_rows
 from cfg_guidance.data.source import Classes, Source, from_arrays, rank_numbers, training_files
-from cfg_guidance.data.tree import Tree
+from cfg_guidance.data.tree import CLASS_ORDER_FILE, Tree
 from cfg_guidance.errors import UserError
 
 BATCH = re.compile(r"(^|/)(train_data_batch_\d+|val_data)(\.npz)?$")
-MAP = "map_clsloc.txt"
 
 
 def holds(tree: Tree) -> bool:
@@ -37,14 +36,14 @@ def read(tree: Tree) -> Source:
 
 def _labels(numbers: np.ndarray, tree: Tree) -> tuple[np.ndarray, Classes]:
     """The set numbers its classes in an order of its own. Lines such as `n02119789 1 kit_fox` give the usual one."""
-    inside = (tree.read(name) for name in tree.names if name.rpartition("/")[2] == MAP)
-    beside = tree.path.parent / MAP
-    content = next(inside, None) or (beside.read_bytes() if beside.is_file() else None)
+    content = tree.side_file(CLASS_ORDER_FILE)
     if content is None:
         return rank_numbers(numbers)
     lines = sorted(line.split(maxsplit=2) for line in content.decode("utf-8-sig").splitlines() if line.strip())
     usual = {int(number): rank for rank, (_, number, _) in enumerate(lines)}
     if missing := set(numbers.tolist()) - usual.keys():
-        raise UserError(f"{MAP} has no line for label {min(missing)} of {tree.path}. Use the devkit's whole file")
+        raise UserError(
+            f"{CLASS_ORDER_FILE} has no line for label {min(missing)} of {tree.path}. Use the devkit's whole file"
+        )
     labels, classes = rank_numbers([usual[number] for number in numbers.tolist()], [name.strip() for *_, name in lines])
     return labels, classes._replace(numbered=False)

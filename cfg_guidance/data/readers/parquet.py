@@ -1,9 +1,11 @@
 """Hugging Face's parquet files: an `image` column of {bytes, path} and an integer `label`."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from cfg_guidance.data.damage import damage_reported
 from cfg_guidance.data.source import Classes, Picture, Source, held, rank_numbers, training_files
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
@@ -42,6 +44,16 @@ def read(tree: Tree) -> Source:
 def _shards(tree: Tree) -> Iterator[tuple[str, Any]]:
     from pyarrow.parquet import ParquetFile  # Slow to import, and only this form needs it.
 
-    for name, opener in tree.files(training_files([name for name in tree.names if name.endswith(".parquet")])):
-        with opener() as file:
+    for name, opener in tree.files(_one_split(tree)):
+        with opener() as file, damage_reported(tree.path / name if tree.path.is_dir() else tree.path):
             yield name, ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+
+
+def _one_split(tree: Tree) -> list[str]:
+    names = training_files([name for name in tree.names if name.endswith(".parquet")])
+    if len(folders := sorted({name.rpartition("/")[0] for name in names})) > 1:
+        raise UserError(f"{tree.path} has parquet files in {', '.join(folders)}, each a set of its own. Give one")
+    total = re.search(r"-of-(\d+)", names[0])
+    if total and len(tree.names) > 1 and int(total[1]) != len(names):
+        raise UserError(f"{tree.path} has {len(names)} of the {int(total[1])} shards like {names[0]}. Fetch the rest")
+    return names

@@ -13,7 +13,9 @@ def holds(tree: Tree) -> bool:
 
 
 def read(tree: Tree) -> Source:
-    images = training_files([name for name in tree.names if is_image(name)])
+    # A shard's files are under its name. That says which split they are; their own names may say anything.
+    shards = set(training_files(sorted({name.rpartition("/")[0] for name in tree.names if name.endswith(".cls")})))
+    images = [name for name in tree.names if is_image(name) and name.rpartition("/")[0] in shards]
     label_files = [f"{name.rpartition('.')[0]}.cls" for name in images]
     texts = {name: read_all(opener).strip() for name, opener in tree.files(label_files)}
     if bad := [name for name in label_files if not texts.get(name, b"").removeprefix(b"-").isdigit()]:
