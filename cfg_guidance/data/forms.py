@@ -1,6 +1,5 @@
 """Recognises the form that a path holds, by its contents."""
 
-
 from cfg_guidance.data.readers import adm, cifar, class_folders, downsampled, edm, idx, parquet, webdataset
 from cfg_guidance.data.source import Source
 from cfg_guidance.data.tree import Tree, is_image

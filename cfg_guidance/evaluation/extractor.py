@@ -55,16 +55,17 @@ class Extractor:
 
     @torch.no_grad()
     def measure(self, batches: Iterable[Tensor], keep: Tensor | None = None) -> Measured:
-        """`keep` marks the images whose own features are wanted, by default all. Memory grows with those alone."""
+        """`keep` marks the images whose own features are wanted, by default all, and then with their logits."""
         moments, spatial = Moments(), Moments()
-        pooled, logits = [], []
+        # One growing buffer each: a list of small tensors pins freed memory between them, gigabytes of it.
+        pooled, logits = bytearray(), bytearray()
         for pixels in (part for batch in batches for part in batch.split(self.batch_size)):
             features = self.network(pixels.to(self.device))
             kept = slice(None) if keep is None else keep[moments.count : moments.count + len(pixels)]
             moments.add(features.pooled)
-            pooled.append(features.pooled.cpu()[kept])
-            if features.logits is not None:
-                logits.append(features.logits.cpu()[kept])
+            pooled += features.pooled.float().cpu()[kept].numpy().tobytes()
+            if features.logits is not None and keep is None:
+                logits += features.logits.float().cpu().numpy().tobytes()
             if features.spatial is not None:
                 spatial.add(features.spatial)
         if moments.count < 2:
@@ -74,6 +75,10 @@ class Extractor:
         return Measured(
             moments.gaussian(),
             spatial.gaussian() if spatial.count else None,
-            torch.cat(pooled),
-            torch.cat(logits) if logits else None,
+            _floats(pooled).view(-1, self.dimensions),
+            _floats(logits).view(moments.count, -1) if logits else None,
         )
+
+
+def _floats(buffer: bytearray) -> Tensor:
+    return torch.from_numpy(np.frombuffer(buffer, np.float32))
