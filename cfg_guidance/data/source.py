@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from posixpath import commonpath
 from typing import NamedTuple
 
 import numpy as np
 
+from cfg_guidance.data.tree import Tree, read_all
 from cfg_guidance.errors import UserError
 
 Content = bytes | np.ndarray
@@ -45,6 +47,11 @@ def held(content: Content) -> Callable[[], Content]:
 def from_arrays(images: Iterable[np.ndarray], labels: np.ndarray, classes: Classes) -> Source:
     pairs = enumerate(zip(images, labels, strict=True))
     return Source(len(labels), classes, (Picture(f"image {i}", int(c), held(image)) for i, (image, c) in pairs))
+
+
+def from_files(tree: Tree, names: list[str], label_of: Callable[[str], int], classes: Classes) -> Source:
+    pictures = (Picture(name, label_of(name), partial(read_all, opener)) for name, opener in tree.files(names))
+    return Source(len(names), classes, pictures)
 
 
 def rank_numbers(numbers: Sequence[int] | np.ndarray, names: Sequence[str] = ()) -> tuple[np.ndarray, Classes]:

@@ -4,10 +4,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
 
-from cfg_guidance.data.source import OTHER_SPLIT, TRAIN, Classes, Picture, Source, shared_folder
-from cfg_guidance.data.tree import CLASS_NAME_FILES, Tree, is_image, read_all
+from cfg_guidance.data.source import OTHER_SPLIT, TRAIN, Classes, Source, from_files, shared_folder
+from cfg_guidance.data.tree import CLASS_NAME_FILES, Tree, is_image
 
 WORDNET_ID = re.compile(r"n\d+")
 NUMBERED = re.compile(r"(.+?)(_\d+)+\.\w+")
@@ -30,10 +29,7 @@ def read(tree: Tree) -> Source:
         classes = Classes([readable.get(key, key) for key in ordered])
     except NoClasses as reason:
         class_of, ranks, classes = (lambda name: ""), {"": 0}, Classes([], why_none=str(reason))
-    pictures = (
-        Picture(name, ranks[class_of(name[top:])], partial(read_all, opener)) for name, opener in tree.files(names)
-    )
-    return Source(len(names), classes, pictures)
+    return from_files(tree, names, lambda name: ranks[class_of(name[top:])], classes)
 
 
 def _training_split(names: list[str]) -> list[str]:

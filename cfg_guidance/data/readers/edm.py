@@ -1,10 +1,9 @@
 """The zips of EDM and StyleGAN, packed or not: images, and a dataset.json of [name, label] pairs."""
 
 import json
-from functools import partial
 
-from cfg_guidance.data.source import Classes, Picture, Source, rank_numbers
-from cfg_guidance.data.tree import Tree, is_image, read_all
+from cfg_guidance.data.source import Classes, Source, from_files, rank_numbers
+from cfg_guidance.data.tree import Tree, is_image
 from cfg_guidance.errors import UserError
 
 INDEX = "dataset.json"
@@ -28,8 +27,8 @@ def read(tree: Tree) -> Source:
         raise UserError(f"{index} and the images in {tree.path} do not match: only one has {min(unmatched)}")
     ranks, classes = rank_numbers([listed.get(name, 0) for name in images])
     labels = dict(zip(images, ranks.tolist(), strict=True))
-    pictures = (Picture(name, labels[name], partial(read_all, opener)) for name, opener in tree.files(images))
-    return Source(len(images), classes if listed else Classes([], why_none=f"its {INDEX} has no labels"), pictures)
+    classes = classes if listed else Classes([], why_none=f"its {INDEX} has no labels")
+    return from_files(tree, images, labels.__getitem__, classes)
 
 
 def _indexes(tree: Tree) -> list[str]:

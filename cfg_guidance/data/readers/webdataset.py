@@ -1,8 +1,6 @@
 """WebDataset shards: tars in which each image has a `.cls` file that holds its label."""
 
-from functools import partial
-
-from cfg_guidance.data.source import Picture, Source, rank_numbers, training_files
+from cfg_guidance.data.source import Source, from_files, rank_numbers, training_files
 from cfg_guidance.data.tree import Tree, is_image, read_all
 from cfg_guidance.errors import UserError
 
@@ -22,5 +20,4 @@ def read(tree: Tree) -> Source:
         raise UserError(f"{bad[0]} in {tree.path} is missing or holds no whole number. Every image needs its label")
     ranks, classes = rank_numbers([int(texts[name]) for name in label_files])
     labels = dict(zip(images, ranks.tolist(), strict=True))
-    pictures = (Picture(name, labels[name], partial(read_all, opener)) for name, opener in tree.files(images))
-    return Source(len(images), classes, pictures)
+    return from_files(tree, images, labels.__getitem__, classes)
