@@ -4,7 +4,7 @@ BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
 
-.PHONY: install reproduce table test lint bench bench-data gpu-check
+.PHONY: install reproduce table test lint bench bench-data chaos gpu-check slurm-check
 
 install: $(INSTALLED)
 
@@ -32,6 +32,12 @@ bench: $(INSTALLED)
 
 bench-data: $(INSTALLED)
 	@$(BIN)python tests/benchmark_data.py $(ARGS)
+
+chaos: $(INSTALLED)
+	@$(BIN)python tests/chaos.py $(ARGS)
+
+slurm-check: $(INSTALLED)
+	tests/slurm.sh $(BIN)python -m pytest -m slurm --durations=0
 
 gpu-check: $(INSTALLED)
 	$(BIN)python -m pytest -m gpu --durations=0

@@ -13,6 +13,7 @@ runs_dir: runs
 paper_table: null
 
 device: auto
+devices: 1
 precision: auto
 compile: auto
 

@@ -5,15 +5,19 @@ import io
 import os
 import sys
 import tempfile
-from contextlib import redirect_stderr, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, cast
 from unittest.mock import patch
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -33,34 +37,92 @@ FLAGS = {"--resolve"}
 
 def read_settings(arguments: list[str]) -> list[Settings]:
     """The settings of each job, all checked before any runs. Empty when a flag such as --cfg did the work."""
+    with _explained(arguments):
+        return [
+            Settings.model_validate(values | {"typed": [_parse(each).key_or_group for each in own]})
+            for values, own in _compose(*_split(arguments))
+        ]
+
+
+def split_launcher(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The overrides that choose and set up one of Hydra's launchers, and the other arguments."""
+    launcher = [each for each in arguments if each.lstrip("+~").startswith(("hydra/launcher", "hydra.launcher."))]
+    others = [each for each in arguments if each not in launcher]
+    return [] if launcher == ["hydra/launcher=basic"] else launcher, others
+
+
+def one_command_each(arguments: list[str]) -> list[list[str]]:
+    """For each job of `read_settings`, the arguments that give it alone."""
+    flags, overrides = _split(arguments)
+    return [[*own, *flags] for _, own in _compose(flags, overrides)]
+
+
+class Launcher:
+    """Hydra's submitit launcher. `defaults` are, for each kind, values that the user's overrides and files beat."""
+
+    def __init__(self, overrides: list[str], arguments: list[str], logs: Path, defaults: dict[str, dict[str, Any]]):
+        Plugins.instance()  # Finding the plugins stores their own defaults, so it comes first.
+        from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf
+
+        for name, schema in [("submitit_local", LocalQueueConf), ("submitit_slurm", SlurmQueueConf)]:
+            node = schema(submitit_folder="${hydra.sweep.dir}/%j", **defaults[name])
+            ConfigStore.instance().store(name, node, group="hydra/launcher")
+        self.arguments, self.logs = [*overrides, *_split(arguments)[0]], logs
+        self.options: dict[str, Any] = {}
+        with _explained(overrides), tempfile.TemporaryDirectory() as scratch:
+            _run_hydra(lambda _: self.options.update(_values(HydraConfig.get().launcher)), self.arguments, scratch)
+        if "submitit" not in self.options["_target_"]:
+            raise UserError("cfg sends jobs through submitit alone. Add hydra/launcher=submitit_slurm")
+
+    def launch(self, job: Callable[[int], None], count: int) -> None:
+        """Waits for job(0), job(1) and so on, each run wherever the launcher puts it."""
+        at_once = count if "Slurm" in self.options["_target_"] else 1  # Local jobs would all share one machine.
+        array = [f"+job=range({count})", f"hydra.sweeper.max_batch_size={at_once}", "hydra.sweep.subdir=."]
+        _run_hydra(lambda config: job(config.job), [*array, *self.arguments, "--multirun"], str(self.logs))
+
+
+@contextmanager
+def _explained(arguments: list[str]) -> Iterator[None]:
     try:
-        return [Settings.model_validate(values) for values in _compose(*_split(arguments))]
+        yield
     except ValidationError as error:
         raise UserError(_explain(error)) from None
     except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         raise UserError(_explain_composition(error, arguments)) from None
 
 
-def _compose(flags: list[str], overrides: list[str]) -> list[dict[str, Any]]:
+def _compose(flags: list[str], overrides: list[str]) -> list[tuple[dict[str, Any], list[str]]]:
+    """Each job's values, and its own overrides."""
     overrides = [_spell_for_hydra(override) for override in overrides]
     if any(_parse(override).is_sweep_override() for override in overrides):
         flags = [*flags, "--multirun"]
-    jobs: list[dict[str, Any]] = []
-
-    @hydra.main(config_path="pkg://cfg_guidance.cfg", config_name="config", version_base="1.3")
-    def collect(config: DictConfig) -> None:
-        values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
-        jobs.append(values | {"typed": [_parse(each).key_or_group for each in HydraConfig.get().overrides.task]})
-
-    # Hydra reads sys.argv, reports errors itself as well as raising them, and wants a folder we have no use for.
-    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
-        folders = [f"hydra.{mode}.dir={_quote(scratch)}" for mode in ("run", "sweep")]
-        with patch.object(sys, "argv", ["cfg", *overrides, *folders, *flags]), redirect_stderr(io.StringIO()) as said:
-            try:
-                collect()
-            except SystemExit:  # From its parser of flags.
-                raise UserError(said.getvalue().strip().rpartition("error: ")[2]) from None
+    jobs = []
+    with tempfile.TemporaryDirectory() as scratch:  # Hydra wants a folder that we have no use for.
+        _run_hydra(
+            lambda config: jobs.append((_values(config), list(HydraConfig.get().overrides.task))),
+            [*overrides, *flags],
+            scratch,
+        )
     return jobs
+
+
+def _run_hydra(task: Callable[[DictConfig], None], arguments: list[str], folder: str) -> None:
+    main = hydra.main(config_path="pkg://cfg_guidance.cfg", config_name="config", version_base="1.3")(task)
+    folders = [f"hydra.{mode}.dir={_quote(folder)}" for mode in ("run", "sweep")]
+    # Hydra reads sys.argv, and reports errors itself as well as raising them.
+    with (
+        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+        patch.object(sys, "argv", ["cfg", *folders, *arguments]),
+        redirect_stderr(io.StringIO()) as said,
+    ):
+        try:
+            main()
+        except SystemExit:  # From its parser of flags.
+            raise UserError(said.getvalue().strip().rpartition("error: ")[2]) from None
+
+
+def _values(config: Any) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -9,16 +9,24 @@ class Verb(NamedTuple):
     summary: str
     examples: list[str]
     keys: list[str]
+    on_every_rank: bool = True
 
 
 PLACE = ["experiment", "name", "runs_dir"]
-MACHINE = ["device", "precision", "compile"]
+MACHINE = ["device", "devices", "precision", "compile"]
 SAMPLING = ["p_uncond", "w", "T", "v", "sampler", "num_samples", "seed", "sample_batch"]
+WHOLE_TABLE = [*PLACE, "table", "data", "model", "train", *SAMPLING, "extractor", "reference", *MACHINE]
 VERBS = {
     "reproduce": Verb(
         "Train every model and score every cell of the experiment's table, skipping what is done.",
         ["", "experiment=imagenet64 data.path=/data/imagenet"],
-        [*PLACE, "table", "data", "model", "train", *SAMPLING, "extractor", "reference", *MACHINE],
+        WHOLE_TABLE,
+    ),
+    "plan": Verb(
+        "Check the inputs of `cfg reproduce`, and price what is left of it on this machine. Does none of the work.",
+        ["", "experiment=imagenet64 data.path=/data/imagenet devices=8"],
+        WHOLE_TABLE,
+        on_every_rank=False,
     ),
     "train": Verb(
         "Train a model, or resume it.",
@@ -34,6 +42,7 @@ VERBS = {
         "Render the results there are as tables and figures. Starts no work.",
         ["", "experiment=imagenet64"],
         [*PLACE, "table"],
+        on_every_rank=False,
     ),
     "sample": Verb(
         "Draw a grid of samples, with a panel for each w, or write them as ADM's .npz.",
@@ -43,15 +52,19 @@ VERBS = {
     "eval": Verb(
         "Score any images against any reference.",
         ["samples=x.npz reference=VIRTUAL_imagenet64_labeled.npz out=x.json", "samples=x.npz experiment=digits"],
-        ["samples", "reference", "out", "extractor", *PLACE, "data", "device"],
+        ["samples", "reference", "out", "extractor", *PLACE, "data", "device", "devices"],
     ),
     "prepare": Verb(
         "Turn images into the lossless cache. The other verbs do this when they need it.",
         ["experiment=imagenet64 data.path=ILSVRC2012_img_train.tar"],
         [*PLACE, "data"],
+        on_every_rank=False,
     ),
 }
-HYDRA_FLAGS = "Hydra's flags work: `--cfg job` prints the settings, `--config-dir DIR` adds DIR/experiment/*.yaml."
+HYDRA_FLAGS = (
+    "Hydra's flags work: `--cfg job` prints the settings, `--config-dir DIR` adds DIR/experiment/*.yaml.\n"
+    "hydra/launcher=submitit_slurm sends the command to Slurm, as a job for each model or cell."
+)
 
 
 def overview() -> str:
@@ -60,7 +73,7 @@ def overview() -> str:
             'usage: cfg <verb> [key=value ...]\n\nRuns the experiments of "Classifier-Free Diffusion Guidance".',
             _columns("Verbs", {name: verb.summary for name, verb in VERBS.items()}),
             _examples([f"{name} {VERBS[name].examples[0]}" for name in ("train", "sweep", "table")]),
-            _keys([*PLACE, "data.path", "p_uncond", "w", "T", "num_samples", "seed", "device"]),
+            _keys([*PLACE, "data.path", "p_uncond", "w", "T", "num_samples", "seed", "device", "devices"]),
             f"`cfg <verb> --help` lists all of a verb's keys.\n{HYDRA_FLAGS}",
         ]
     )

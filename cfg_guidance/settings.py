@@ -105,6 +105,7 @@ class Settings(Section):
     paper_table: Literal[1, 2] | None
 
     device: str = Field(description="auto (CUDA when present), cpu, cuda or cuda:1")
+    devices: Count = Field(le=256, description="GPUs, or CPU processes, to share the work; with a launcher, a node's")
     precision: Precision = Field(description="auto (bf16 where the hardware has it), bf16 or fp32")
     compile: Literal["auto", True, False] = Field(description="torch.compile: auto (for long jobs), true or false")
 

@@ -176,7 +176,7 @@ def test_weights_that_cannot_be_had_stop_the_command_first(cfg, trained, served_
     message = cfg(f"{verb} extractor=inception", fails=True).err
     assert f"put it at {Path('torch_home/hub/checkpoints/weights.pth').absolute()}" in message
     assert ("404" if fault == "missing" else "SHA-256") in message
-    assert not list(Path("torch_home/hub/checkpoints").iterdir())
+    assert not list(Path("torch_home/hub/checkpoints").rglob("*.pth"))
     assert not cells(trained)
     assert not Path("runs/new").exists()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import recipe_for, settings_for, table_rows
+from helpers import TINY, recipe_for, settings_for, table_rows
 from markdown_it import MarkdownIt
 from PIL import Image
 
@@ -186,11 +186,20 @@ def test_seeds_give_a_mean_and_a_spread(cfg):
     assert len(table_rows()) == 3
 
 
-def test_results_of_an_earlier_checkpoint_say_so(cfg):
-    write_cell(1, 1, 1)
-    Path("runs/digits/p_uncond_0.1/checkpoints").mkdir()
-    Path("runs/digits/p_uncond_0.1/checkpoints/step_00009000.safetensors").touch()
-    assert "p_uncond=0.1 has since been trained to step 9,000" in cfg("table").out
+def test_results_of_other_weights_are_never_shown_as_the_current_ones(cfg, trained):
+    cfg("sweep w=1")
+    assert "not the current" not in cfg("table").out
+    cfg(f"train {TINY} train.steps=7")
+    cfg("sweep w=2")
+    current, earlier = cfg("table").out.split("digits (not the current weights: step 6)", 1)
+    assert "for 7 steps" in current
+    assert "p_uncond=0.1 has since been trained to step 7" in earlier
+    assert [(row["w"], row["superseded"]) for row in table_rows()] == [("1.0", "true"), ("2.0", "false")]
+
+    shutil.rmtree(trained / "checkpoints")
+    cfg(f"train {TINY} train.steps=7 train.seed=1")
+    assert "p_uncond=0.1 now has other weights, at step 7" in cfg("table").out
+    assert {row["superseded"] for row in table_rows()} == {"true"}
 
 
 def test_every_experiment_with_results_is_rendered_unless_one_is_named(cfg):

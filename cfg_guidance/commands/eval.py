@@ -8,7 +8,7 @@ from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.choice import load_extractor
-from cfg_guidance.evaluation.extractor import Extractor, batched
+from cfg_guidance.evaluation.extractor import Extractor
 from cfg_guidance.evaluation.reference import RealImages, Reference, load_reference
 from cfg_guidance.evaluation.sample_set import SampleSet
 from cfg_guidance.evaluation.scoring import score
@@ -36,7 +36,10 @@ def run(settings: Settings) -> None:
     settings, own = _experiments_data(settings) if has_experiment else (_for_any_images(settings), None)
     samples = SampleSet(path, settings.data, resize=settings.was_typed("data.resolution"))
     extractor, reference = _extractor_and_reference(settings, samples.data, own, hardware.device)
-    measured = extractor.measure(batched(samples.images(), extractor.batch_size))
+    _ = reference.measured  # Now, so that every rank takes a share of it.
+    measured = samples.measure(extractor)
+    if not measured:
+        return
     scores, _ = score(measured, torch.tensor(samples.labels), reference, hardware.device, any_order=True)
 
     notes = score_notes(scores, extractor.summary, reference.summary)

@@ -1,6 +1,8 @@
 """`cfg sample`"""
 
 import math
+import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -12,10 +14,15 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import balanced_labels
 from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
 from cfg_guidance.reporting.grids import side_by_side, tile
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import announce, choose_hardware
+from cfg_guidance.runtime.disk import require_disk
 from cfg_guidance.runtime.files import atomic
-from cfg_guidance.runtime.records import Sampling
+from cfg_guidance.runtime.locks import locked
+from cfg_guidance.runtime.records import DataSummary, Sampling
+from cfg_guidance.runtime.shards import Shards, items_saved
+from cfg_guidance.runtime.store import content_key
 from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.checkpoint import Checkpoint
 from cfg_guidance.training.recipe import refuse_typed_changes
@@ -48,23 +55,44 @@ def run(settings: Settings) -> None:
             return chosen[torch.arange(job.num_samples) % len(chosen)]
         return balanced_labels(job.num_samples, len(record.class_names), job.seed)
 
-    sampler = Sampler(checkpoint, settings, hardware, count_passes(jobs))
-    with atomic(out) as partial:
-        if is_grid:
-            side_by_side([_grid(sampler, job, labels_of(job)) for job in jobs]).save(partial)
-        else:
-            labels = labels_of(jobs[0])
-            batches = (batch.cpu().numpy() for batch in sampler.draw(jobs[0], labels))
-            write_samples(partial, batches, labels.numpy(), record.recipe.data.resolution)
+    folder = out.with_name(f"{out.name}.shards")
+    ranks.from_first(lambda: _check_room(folder, len(jobs) * settings.num_samples, record.recipe.data))
+    sampler = Sampler(checkpoint.network(), record.recipe.plan, settings, hardware, count_passes(jobs))
+    labels = [labels_of(job) for job in jobs]
+    # Two commands that write one file take turns, since the first to finish removes the shards.
+    with locked(folder / ".lock") if ranks.FIRST else nullcontext():
+        ranks.barrier()
+        shards = [
+            sampler.shards(folder / content_key(job.model_dump(), record.weights_digest, c.tolist()), job, c)
+            for job, c in zip(jobs, labels, strict=True)
+        ]
+        for each in shards:
+            each.fill(wait=False)
+        ranks.barrier()
+        if not ranks.FIRST:
+            return
+        with atomic(out, folder) as partial:
+            if is_grid:
+                side_by_side(list(map(_grid, shards, labels))).save(partial)
+            else:
+                batches = (shard["pixels"].numpy() for shard in shards[0])
+                write_samples(partial, batches, labels[0].numpy(), record.recipe.data.resolution)
+        shutil.rmtree(folder, ignore_errors=True)
     say(
         f"Wrote {out}: p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}, "
         + " ".join(f"{key}={spell(getattr(settings, key)).strip('[]')}" for key in ("w", "T", "seed"))
     )
 
 
-def _grid(sampler: Sampler, job: Sampling, labels: Tensor) -> Image:
-    pixels = torch.cat([batch.cpu() for batch in sampler.draw(job, labels)])
-    return tile(pixels[labels.argsort(stable=True)].numpy(), math.ceil(math.sqrt(job.num_samples)))
+def _check_room(folder: Path, images: int, data: DataSummary) -> None:
+    """For the shards that are missing, and the file. An .npz is always in colour."""
+    saved = sum(map(items_saved, folder.glob("*/")))
+    require_disk(folder, ((images - saved) * data.channels + images * 3) * data.resolution**2, "sampling")
+
+
+def _grid(shards: Shards, labels: Tensor) -> Image:
+    pixels = torch.cat([shard["pixels"] for shard in shards])
+    return tile(pixels[labels.argsort(stable=True)].numpy(), math.ceil(math.sqrt(len(labels))))
 
 
 def _choose_checkpoint(settings: Settings) -> tuple[Checkpoint, Settings]:

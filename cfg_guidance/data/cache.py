@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from cfg_guidance.data.convert import convert_all, refuse_unreadable
-from cfg_guidance.data.journal import Journal
+from cfg_guidance.data.journal import ENTRY, Journal, row_hash
 from cfg_guidance.data.source import Source
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.console import counted, progress
-from cfg_guidance.runtime.files import atomic
+from cfg_guidance.runtime.disk import require_disk
+from cfg_guidance.runtime.files import atomic, publish
+from cfg_guidance.runtime.locks import locked
 from cfg_guidance.runtime.records import DataRecord, DataSummary
 from cfg_guidance.settings import DataSettings
 
@@ -30,11 +32,21 @@ class Dataset:
     labels: np.ndarray
     rows: np.ndarray
     """Where each image lies in `pixels`."""
-    pixels: np.ndarray
+    pixels: np.memmap
 
     def images(self, chosen: np.ndarray) -> np.ndarray:
         """uint8, N × channels × resolution × resolution."""
         return self.pixels[self.rows[chosen]]
+
+    def verify(self) -> None:
+        """Reads every image, in order, which also brings them into the page cache."""
+        with progress("Checking the cache", len(self.pixels), "image") as bar:
+            hashes = np.fromiter(map(row_hash, counted(np.asarray(self.pixels), bar)), ENTRY["hash"])
+        if _digest(self.pixels.shape[1:], self.labels, hashes[self.rows]) != self.summary.digest:
+            raise UserError(
+                f"the cached images in {Path(str(self.pixels.filename)).parent} are damaged. "
+                "Delete that folder, and they are prepared again"
+            )
 
 
 def open_dataset(cache: Path, summary: DataSummary, class_names: list[str]) -> Dataset | None:
@@ -53,11 +65,7 @@ def build_dataset(cache: Path, scratch: Path, stamp: str, source: Source, data: 
     shape = (data.channels, data.resolution, data.resolution)
     journal = Journal(scratch, stamp=stamp, count=source.size, row_bytes=math.prod(shape))
     left = source.size - journal.done
-    if (needed := left * math.prod(shape)) > (free := shutil.disk_usage(scratch).free):
-        raise UserError(
-            f"the cache needs {needed / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free. "
-            "Free some, or choose another runs_dir="
-        )
+    require_disk(cache, left * math.prod(shape), "the cache")
     converted = convert_all(islice(source.pictures, journal.done, None), left, data)
     with progress("Preparing", source.size, "image", journal.done) as bar:
         journal.append(counted(converted, bar))
@@ -70,9 +78,7 @@ def build_dataset(cache: Path, scratch: Path, stamp: str, source: Source, data: 
         raise UserError(f"{(source.classes.names or [name])[min(empty)]} has no image that can be read. Remove it")
     sides = set(entries["side"].tolist())
     summary = DataSummary(
-        digest=hashlib.sha256(
-            repr(shape).encode() + entries["label"].tobytes() + entries["hash"].tobytes()
-        ).hexdigest(),
+        digest=_digest(shape, entries["label"], entries["hash"]),
         source=name,
         images=len(rows),
         classes=len(source.classes.names),
@@ -82,15 +88,19 @@ def build_dataset(cache: Path, scratch: Path, stamp: str, source: Source, data: 
         squashed=source.squashed,
         **data.model_dump(include={"resolution", "channels", "resize", "upright"}),
     )
-    if not open_dataset(cache, summary, []):
-        folder = _folder(cache, summary.digest)
-        (folder / "index.npy").unlink(missing_ok=True)  # Never an index beside pixels in another order.
-        with atomic(folder / "pixels.u8") as partial:
-            journal.pixels.replace(partial)
-        with atomic(folder / "index.npy") as partial:
-            np.save(partial, np.stack([entries["label"], rows]))
+    folder = _folder(cache, summary.digest)
+    with locked(folder / ".lock"):  # Another source may hold the same images.
+        if not open_dataset(cache, summary, []):
+            (folder / "index.npy").unlink(missing_ok=True)  # Never an index beside pixels in another order.
+            publish(journal.pixels, folder / "pixels.u8")
+            with atomic(folder / "index.npy", scratch) as partial:
+                np.save(partial, np.stack([entries["label"], rows]))
     shutil.rmtree(scratch)
     return DataRecord(summary=summary, class_names=source.classes.names, skipped=journal.problems)
+
+
+def _digest(shape: tuple[int, ...], labels: np.ndarray, hashes: np.ndarray) -> str:
+    return hashlib.sha256(repr(shape).encode() + labels.tobytes() + hashes.tobytes()).hexdigest()
 
 
 def _folder(cache: Path, digest: str) -> Path:

@@ -31,7 +31,7 @@ class Journal:
         with self.pixels.open("ab") as pixels, self.log.open("a", encoding="ascii") as log:
             for image in images:
                 row = image.pixels or bytes(self.row_bytes)
-                line = (image.label, _hash(row), image.side, image.problem)
+                line = (image.label, row_hash(row).hex(), image.side, image.problem)
                 pixels.write(row)
                 log.write(json.dumps(line) + "\n")
                 self._note(*line)
@@ -44,19 +44,19 @@ class Journal:
             kept = 0
             for text in log:
                 row = pixels.read(self.row_bytes)
-                if not text.endswith(b"]\n") or _hash(row).encode() not in text:
+                if not text.endswith(b"]\n") or row_hash(row).hex().encode() not in text:
                     break
                 self._note(*json.loads(text))
                 kept += len(text)
             pixels.truncate(self.done * self.row_bytes)
             log.truncate(kept)
 
-    def _note(self, label: int, row_hash: str, side: int, problem: str) -> None:
-        self.entries[self.done] = (label, bytes.fromhex(row_hash), side, not problem)
+    def _note(self, label: int, digest: str, side: int, problem: str) -> None:
+        self.entries[self.done] = (label, bytes.fromhex(digest), side, not problem)
         self.done += 1
         if problem:
             self.problems.append(problem)
 
 
-def _hash(row: bytes) -> str:
-    return hashlib.sha256(row).hexdigest()[:32]
+def row_hash(row: bytes) -> bytes:
+    return hashlib.sha256(row).digest()[:16]

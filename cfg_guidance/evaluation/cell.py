@@ -1,7 +1,8 @@
-"""Scoring one cell of a table: samples go straight into features, and a few are kept to look at."""
+"""Scoring one cell of a table: its shards stream into features, and a few are kept to look at."""
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -13,29 +14,39 @@ from torch import Tensor
 from cfg_guidance import __version__
 from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.evaluation.extractor import Extractor
-from cfg_guidance.evaluation.generate import balanced_labels
 from cfg_guidance.evaluation.reference import Reference
-from cfg_guidance.evaluation.sampler import Sampler
 from cfg_guidance.evaluation.scoring import score
 from cfg_guidance.reporting.grids import tile
+from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.files import atomic
-from cfg_guidance.runtime.records import Cell, Sampling
+from cfg_guidance.runtime.records import Cell, CheckpointRecord, Sampling
+from cfg_guidance.runtime.shards import Shards
 from cfg_guidance.settings import Settings
 
 PREVIEW_SAMPLES = 10
 
 
-def score_cell(
-    path: Path, sampler: Sampler, sampling: Sampling, extractor: Extractor, reference: Reference, settings: Settings
-) -> Cell:
-    record = sampler.record
-    labels = balanced_labels(sampling.num_samples, record.recipe.data.classes, sampling.seed)
+@dataclass(frozen=True)
+class Scorer:
+    """What the cells of one checkpoint share."""
+
+    record: CheckpointRecord
+    settings: Settings
+    hardware: Hardware
+    extractor: Extractor
+    reference: Reference
+
+
+def score_cell(path: Path, shards: Shards, sampling: Sampling, labels: Tensor, scorer: Scorer) -> None:
+    record, settings, extractor, reference = scorer.record, scorer.settings, scorer.extractor, scorer.reference
     first: list[Tensor] = []
+    seconds: list[float] = []
 
     def samples() -> Iterator[Tensor]:
-        for pixels in sampler.draw(sampling, labels):
-            first.extend(pixels[: PREVIEW_SAMPLES - len(first)].cpu())
-            yield pixels
+        for shard in shards:
+            first.extend(shard["pixels"][: PREVIEW_SAMPLES - len(first)].clone())
+            seconds.append(float(shard["seconds"]))
+            yield shard["pixels"]
 
     started = time.monotonic()
     scores, residuals = score(extractor.measure(samples()), labels, reference, extractor.device)
@@ -53,9 +64,9 @@ def score_cell(
         scores=scores,
         nfe=sampling.T * passes_per_step(sampling.w),
         preview_classes=[record.class_names[label] for label in labels[by_class].tolist()],
-        device=sampler.hardware.name,
+        device=scorer.hardware.name,
         software={"cfg": __version__, "torch": torch.__version__, "torch-fidelity": version("torch-fidelity")},
-        seconds=time.monotonic() - started,
+        seconds=sum(seconds) + time.monotonic() - started,
         finished=datetime.now(UTC),
     )
     with atomic(path.with_suffix(".png")) as partial:
@@ -63,4 +74,3 @@ def score_cell(
     with atomic(path.with_suffix(".npz")) as partial:
         np.savez(partial, allow_pickle=False, **residuals)
     cell.write(path)  # Last, because this file is what marks the cell as done.
-    return cell

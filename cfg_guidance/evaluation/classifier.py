@@ -1,6 +1,7 @@
 """The classifier extractor: trained once for a data set, then kept in the cache."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from torch import Tensor
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.evaluation.extractor import Extractor, Features
 from cfg_guidance.networks.classifier import FEATURES, Classifier
-from cfg_guidance.runtime.console import progress, say
-from cfg_guidance.runtime.records import ExtractorSummary
+from cfg_guidance.runtime.console import counted, progress, warn
+from cfg_guidance.runtime.device import all_cores
+from cfg_guidance.runtime.records import DataSummary, ExtractorSummary
 from cfg_guidance.runtime.tensor_files import cached_tensors, digest_tensors
 from cfg_guidance.training.batches import batch_rows
 
@@ -21,42 +23,68 @@ BATCH_SIZE, EPOCHS, MOST_STEPS = 128, 20, 2000
 MOST_HELD_OUT = 5000
 
 
+def classifier_path(cache: Path, data: DataSummary) -> Path:
+    return cache / "classifiers" / f"v{FORMAT}-{data.digest[:16]}.safetensors"
+
+
 def load_classifier(dataset: Dataset, cache: Path, device: torch.device) -> Extractor:
     data = dataset.summary
     torch.manual_seed(0)
     network = Classifier(resolution=data.resolution, image_channels=data.channels, num_classes=data.classes)
-    network.to(device)
-    path = cache / "classifiers" / f"v{FORMAT}-{data.digest[:16]}.safetensors"
-    weights = cached_tensors(path, lambda: _fit(network, dataset, device))
+    weights = cached_tensors(classifier_path(cache, data), lambda: _fit(network.to(device), dataset, device))
     network.load_state_dict(weights)
     digest = digest_tensors(weights)
-    summary = ExtractorSummary(name=f"small classifier {digest[:8]}", digest=digest, standard=False)
-    network.eval()
+    return _as_extractor(network, f"small classifier {digest[:8]}", digest, device)
+
+
+def untrained_classifier(resolution: int, channels: int, classes: int, device: torch.device) -> Extractor:
+    """Of the right shape and speed, for a plan."""
+    network = Classifier(resolution=resolution, image_channels=channels, num_classes=classes)
+    return _as_extractor(network, "the small classifier, not trained yet", "", device)
+
+
+def steps_for(images: int) -> int:
+    return min(MOST_STEPS, math.ceil(EPOCHS * (images - _held_out(images)) / BATCH_SIZE))
+
+
+def updater(network: Classifier, steps: int) -> Callable[[Tensor, Tensor], None]:
+    optimizer = torch.optim.AdamW(network.parameters(), 2e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+
+    def update(pixels: Tensor, labels: Tensor) -> None:
+        F.cross_entropy(network(pixels)[1], labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+
+    return update
+
+
+def _as_extractor(network: Classifier, name: str, digest: str, device: torch.device) -> Extractor:
+    network.to(device).eval()
+    summary = ExtractorSummary(name=name, digest=digest, standard=False)
     return Extractor(lambda pixels: Features(*network(pixels)), summary, FEATURES, device, batch_size=256)
+
+
+def _held_out(images: int) -> int:
+    return min(math.ceil(images / 10), MOST_HELD_OUT)
 
 
 def _fit(network: Classifier, dataset: Dataset, device: torch.device) -> dict[str, Tensor]:
     def batch(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         return torch.from_numpy(dataset.images(rows)).to(device), torch.from_numpy(dataset.labels[rows]).to(device)
 
+    dataset.verify()
     count = len(dataset.labels)
-    shuffled = batch_rows(0, batch_size=count, images=count, seed=0)
-    held_out, kept = np.split(shuffled, [min(math.ceil(count / 10), MOST_HELD_OUT)])
-    steps = min(MOST_STEPS, math.ceil(EPOCHS * len(kept) / BATCH_SIZE))
-    optimizer = torch.optim.AdamW(network.parameters(), 2e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    with progress("Classifier", steps, "step") as bar:
-        for step in range(steps):
-            pixels, labels = batch(kept[batch_rows(step, batch_size=BATCH_SIZE, images=len(kept), seed=0)])
-            F.cross_entropy(network(pixels)[1], labels).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-            bar.update()
+    held_out, kept = np.split(batch_rows(0, batch_size=count, images=count, seed=0), [_held_out(count)])
+    update = updater(network, steps := steps_for(count))
+    with all_cores(), progress("Classifier", steps, "step") as bar:
+        for step in counted(range(steps), bar):
+            update(*batch(kept[batch_rows(step, batch_size=BATCH_SIZE, images=len(kept), seed=0)]))
 
     network.eval()
     with torch.no_grad():
         parts = map(batch, np.array_split(held_out, math.ceil(len(held_out) / BATCH_SIZE)))
         right = sum(int((network(pixels)[1].argmax(dim=1) == labels).sum()) for pixels, labels in parts)
-    say(f"Trained the scoring classifier: {right / len(held_out):.1%} right on {len(held_out):,} held-out images")
+    warn(f"Trained the scoring classifier: {right / len(held_out):.1%} right on {len(held_out):,} held-out images")
     return network.state_dict()

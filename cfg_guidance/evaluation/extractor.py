@@ -12,6 +12,9 @@ from torch import Tensor
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.metrics import Gaussian, Moments
 from cfg_guidance.runtime.records import ExtractorSummary
+from cfg_guidance.runtime.tensor_files import Tensors
+
+SUMS = ("origin", "sum", "products")
 
 
 class Features(NamedTuple):
@@ -28,13 +31,13 @@ class Measured(NamedTuple):
     pooled: Tensor | None
     logits: Tensor | None = None
 
-    def tensors(self) -> dict[str, Tensor]:
+    def tensors(self) -> Tensors:
         """What a reference keeps, under ADM's names."""
         named = zip(("mu", "sigma", "mu_s", "sigma_s"), (*self.gaussian, *(self.spatial or ())), strict=False)
         return dict(named) | ({} if self.pooled is None else {"pooled": self.pooled})
 
     @classmethod
-    def of(cls, tensors: dict[str, Tensor]) -> "Measured":
+    def of(cls, tensors: Tensors) -> "Measured":
         spatial = Gaussian(tensors["mu_s"], tensors["sigma_s"]) if "mu_s" in tensors else None
         return cls(Gaussian(tensors["mu"], tensors["sigma"]), spatial, tensors.get("pooled"))
 
@@ -53,9 +56,15 @@ class Extractor:
     device: torch.device
     batch_size: int
 
-    @torch.no_grad()
     def measure(self, batches: Iterable[Tensor], keep: Tensor | None = None) -> Measured:
-        """`keep` marks the images whose own features are wanted, by default all, and then with their logits."""
+        return self.combine([self.tally(batches, keep)])
+
+    @torch.no_grad()
+    def tally(self, batches: Iterable[Tensor], keep: Tensor | None = None) -> Tensors:
+        """The sums over a part of a set, for `combine`.
+
+        `keep` marks the images whose own features are wanted, by default all, and then with their logits.
+        """
         moments, spatial = Moments(), Moments()
         # One growing buffer each: a list of small tensors pins freed memory between them, gigabytes of it.
         pooled, logits = bytearray(), bytearray()
@@ -68,6 +77,19 @@ class Extractor:
                 logits += features.logits.float().cpu().numpy().tobytes()
             if features.spatial is not None:
                 spatial.add(features.spatial)
+        tally = {"count": torch.tensor(moments.count), "pooled": _floats(pooled), "logits": _floats(logits)}
+        for kind, sums in [("pooled", moments), ("spatial", spatial)]:
+            tally |= {f"{kind}.{name}": getattr(sums, name).cpu() for name in SUMS if sums.count}
+        return tally
+
+    def combine(self, tallies: Iterable[Tensors]) -> Measured:
+        moments, spatial, pooled, logits = Moments(), Moments(), [], []
+        for tally in tallies:
+            for kind, sums in [("pooled", moments), ("spatial", spatial)]:
+                if f"{kind}.sum" in tally:
+                    sums.merge(int(tally["count"]), *(tally[f"{kind}.{name}"] for name in SUMS))
+            pooled.append(tally["pooled"])
+            logits.append(tally["logits"])
         if moments.count < 2:
             raise UserError("one image has no covariance, and so no FID. Give two or more; the paper uses 50,000")
         if not moments.products.isfinite().all():
@@ -75,9 +97,13 @@ class Extractor:
         return Measured(
             moments.gaussian(),
             spatial.gaussian() if spatial.count else None,
-            _floats(pooled).view(-1, self.dimensions),
-            _floats(logits).view(moments.count, -1) if logits else None,
+            _joined(pooled).view(-1, self.dimensions),
+            _joined(logits).view(moments.count, -1) if any(map(len, logits)) else None,
         )
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)  # `cat` would copy even one.
 
 
 def _floats(buffer: bytearray) -> Tensor:

@@ -36,6 +36,15 @@ class Moments:
         self.sum += centred.sum(dim=0)
         self.products.addmm_(centred.T, centred)
 
+    def merge(self, count: int, origin: Tensor, total: Tensor, products: Tensor) -> None:
+        """Adds the sums that another has made around its own origin."""
+        if self.count == 0:
+            self.origin, self.sum, self.products = origin, torch.zeros_like(total), torch.zeros_like(products)
+        shift = origin - self.origin
+        self.count += count
+        self.products += products + torch.outer(total, shift) + torch.outer(shift, total + count * shift)
+        self.sum += total + count * shift
+
     def gaussian(self) -> Gaussian:
         offset = self.sum / self.count
         covariance = (self.products - self.count * torch.outer(offset, offset)) / (self.count - 1)
@@ -81,7 +90,12 @@ def coverage(points: Tensor, by: Tensor) -> float:
 
     Precision is the coverage of samples by real images, and recall that of real images by samples.
     """
-    nearest = [torch.cdist(rows, by).topk(NEIGHBOURS + 1, largest=False).values for rows in by.split(ROWS_AT_ONCE)]
-    radii = torch.cat(nearest)[:, -1]
-    inside = [(torch.cdist(rows, by) <= radii).any(dim=1) for rows in points.split(ROWS_AT_ONCE)]
-    return int(torch.cat(inside).sum()) / len(points)
+    inside = points.new_zeros(len(points), dtype=torch.bool)
+    # In square tiles, so that the memory does not grow with either set.
+    for rows in by.split(ROWS_AT_ONCE):
+        nearest = rows.new_full((len(rows), NEIGHBOURS + 1), math.inf)
+        for columns in by.split(ROWS_AT_ONCE):
+            nearest = torch.cat([nearest, torch.cdist(rows, columns)], 1).topk(NEIGHBOURS + 1, largest=False).values
+        for columns, covered in zip(points.split(ROWS_AT_ONCE), inside.split(ROWS_AT_ONCE), strict=True):
+            covered |= (torch.cdist(columns, rows) <= nearest[:, -1]).any(dim=1)
+    return int(inside.sum()) / len(points)

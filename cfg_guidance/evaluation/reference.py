@@ -1,6 +1,7 @@
 """What samples are scored against: real images, or statistics of them that someone else computed."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -8,6 +9,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.prepare import prepare
@@ -17,13 +19,15 @@ from cfg_guidance.evaluation.extractor import Extractor, Measured
 from cfg_guidance.evaluation.generate import balanced_labels
 from cfg_guidance.evaluation.metrics import frechet_distance
 from cfg_guidance.evaluation.statistics_file import StatisticsFile, holds_statistics
-from cfg_guidance.runtime.console import progress
 from cfg_guidance.runtime.records import ReferenceSummary
+from cfg_guidance.runtime.shards import Shards, items_saved
 from cfg_guidance.runtime.store import cache_folder, reference_path
-from cfg_guidance.runtime.tensor_files import cached_tensors
+from cfg_guidance.runtime.tensor_files import Tensors, load_cached, save_sealed
 from cfg_guidance.settings import DataSettings, Settings
 
 KEPT_FOR_PRECISION = 10_000
+# Few, because a shard holds whole covariances: 66 MB for Inception.
+SHARDS, SMALLEST_SHARD = 32, 1024
 
 
 class Reference(Protocol):
@@ -34,6 +38,15 @@ class Reference(Protocol):
 
     def floor(self, num_samples: int, classes: int) -> float | None:
         """The FID of that many real images, balanced as the samples are if they have `classes` even ones."""
+
+    def images_left(self, num_samples: int, classes: int) -> int:
+        """Those that have still to go through the extractor, for `measured` and that floor."""
+
+
+def reference_bytes(images_left: int, dimensions: int) -> int:
+    """The most that statistics and their shards take on disk."""
+    covariances = 2 * (1 + min(SHARDS, math.ceil(images_left / SMALLEST_SHARD))) * 8 * dimensions**2
+    return images_left and covariances + 2 * 4 * dimensions * min(images_left, KEPT_FOR_PRECISION)
 
 
 def load_reference(path: Path, data: DataSettings, extractor: Extractor, settings: Settings) -> Reference:
@@ -61,37 +74,58 @@ class RealImages:
 
     @cached_property
     def measured(self) -> Measured:
-        def compute() -> dict[str, Tensor]:
-            count = len(self.dataset.labels)
-            keep = np.zeros(count, bool)  # Evenly spaced in the set's order, which is even across classes.
-            keep[np.linspace(0, count - 1, min(count, KEPT_FOR_PRECISION)).round().astype(int)] = True
-            on_disk = self.dataset.rows.argsort()
-            return self._measure("Reference", on_disk, keep[on_disk]).tensors()
-
-        return Measured.of(cached_tensors(self._path("all"), compute))
+        count = len(self.dataset.labels)
+        keep = np.zeros(count, bool)  # Evenly spaced in the set's order, which is even across classes.
+        keep[np.linspace(0, count - 1, min(count, KEPT_FOR_PRECISION)).round().astype(int)] = True
+        on_disk = self.dataset.rows.argsort()
+        return Measured.of(self._cached("Reference", self._path("all"), on_disk, keep[on_disk], Measured.tensors))
 
     def floor(self, num_samples: int, classes: int) -> float:
         """Drawn with replacement, as a model that replays the data would."""
-        by_class = classes == self.dataset.summary.classes
+        real, by_class = self.measured.gaussian, classes == self.dataset.summary.classes
+        counts = np.bincount(self.dataset.labels) if by_class else np.array([len(self.dataset.labels)])
+        labels = balanced_labels(num_samples, len(counts), seed=0).numpy()
+        within = Noise(0, Purpose.SAMPLING, torch.arange(num_samples)).uniform().numpy() * counts[labels]
+        chosen = (counts.cumsum() - counts)[labels] + within.astype(int)
 
-        def compute() -> dict[str, Tensor]:
-            counts = np.bincount(self.dataset.labels) if by_class else np.array([len(self.dataset.labels)])
-            labels = balanced_labels(num_samples, len(counts), seed=0).numpy()
-            within = Noise(0, Purpose.SAMPLING, torch.arange(num_samples)).uniform().numpy() * counts[labels]
-            chosen = (counts.cumsum() - counts)[labels] + within.astype(int)
-            drawn = self._measure("FID floor", chosen, np.zeros(num_samples, bool))
-            return {"fid": torch.tensor(frechet_distance(drawn.gaussian, self.measured.gaussian), dtype=torch.float64)}
+        def distance(drawn: Measured) -> Tensors:
+            return {"fid": torch.tensor(frechet_distance(drawn.gaussian, real), dtype=torch.float64)}
 
-        return float(cached_tensors(self._path(f"floor{num_samples}{'-balanced' * by_class}"), compute)["fid"])
+        path = self._floor_path(num_samples, classes)
+        return float(self._cached("FID floor", path, chosen, np.zeros(num_samples, bool), distance)["fid"])
+
+    def images_left(self, num_samples: int, classes: int) -> int:
+        totals = {self._path("all"): len(self.dataset.labels), self._floor_path(num_samples, classes): num_samples}
+        return sum(total - items_saved(path.with_suffix("")) for path, total in totals.items() if not path.exists())
 
     def _path(self, what: str) -> Path:
         return reference_path(self.cache, self.summary, self.extractor.summary, what)
 
-    def _measure(self, label: str, chosen: np.ndarray, keep: np.ndarray) -> Measured:
-        def batches() -> Iterator[Tensor]:
-            with progress(label, len(chosen), "image") as bar:
-                for start in range(0, len(chosen), size := self.extractor.batch_size):
-                    yield torch.from_numpy(self.dataset.images(part := chosen[start : start + size]))
-                    bar.update(len(part))
+    def _floor_path(self, num_samples: int, classes: int) -> Path:
+        return self._path(f"floor{num_samples}{'-balanced' * (classes == self.dataset.summary.classes)}")
 
-        return self.extractor.measure(batches(), torch.from_numpy(keep))
+    def _cached(
+        self, label: str, path: Path, chosen: np.ndarray, keep: np.ndarray, reduce: Callable[[Measured], Tensors]
+    ) -> Tensors:
+        """What `reduce` makes of the chosen images' statistics. Every process that asks takes a share of them."""
+
+        def compute(part: range, bar: tqdm) -> Tensors:
+            def batches() -> Iterator[Tensor]:
+                for start in part[:: (size := self.extractor.batch_size)]:
+                    yield torch.from_numpy(self.dataset.images(rows := chosen[start : min(start + size, part.stop)]))
+                    bar.update(len(rows))
+
+            return self.extractor.tally(batches(), torch.from_numpy(keep[part]))
+
+        def write() -> None:
+            try:
+                self.dataset.verify()  # Here, so that one process does it and not every rank.
+            except UserError:
+                shards.remove()
+                raise
+            save_sealed(path, reduce(self.extractor.combine(shards)), path.name)
+
+        size = max(SMALLEST_SHARD, math.ceil(len(chosen) / SHARDS))
+        shards = Shards(path.with_suffix(""), label, len(chosen), size, compute)
+        shards.finish(path, write, wait=True)
+        return load_cached(path)

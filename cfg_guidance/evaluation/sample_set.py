@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ from cfg_guidance.data.forms import read_source
 from cfg_guidance.data.pixels import decode
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
+from cfg_guidance.evaluation.extractor import Extractor, Measured, batched
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import counted, progress
 from cfg_guidance.settings import DataSettings
 
@@ -26,13 +29,25 @@ class SampleSet:
         if not resize:
             self.data = data.model_copy(update={"resolution": self._first_side()})
 
-    def images(self) -> Iterator[np.ndarray]:
-        """uint8, channels × side × side. `labels` and `problems` fill as they go by."""
+    def measure(self, extractor: Extractor) -> Measured | None:
+        """Each rank takes a share. The first gets the whole, and in `labels` and `problems` everyone's."""
+        tally = extractor.tally(batched(self._share(), extractor.batch_size))
+        if not (shares := ranks.gather((tally, self.labels, self.problems, self.resized))):
+            return None
+        tallies, labels, problems, resized = zip(*shares, strict=True)
+        self.labels, self.problems, self.resized = list(chain(*labels)), list(chain(*problems)), any(resized)
+        refuse_unreadable(self.problems, self.data)
+        return extractor.combine(tallies)
+
+    def _share(self) -> Iterator[np.ndarray]:
+        """uint8, channels × side × side."""
         side = self.data.resolution
         with damage_reported(self.tree.path):
             source = read_source(self.tree)
-            with progress("Samples", source.size, "image") as bar:
-                for image in counted(convert_all(source.pictures, source.size, self.data), bar):
+            share = ranks.share(source.size)
+            pictures = islice(source.pictures, share.start, share.stop)
+            with progress("Samples", len(share), "image") as bar:
+                for image in counted(convert_all(pictures, len(share), self.data), bar):
                     if image.problem:
                         self.problems.append(image.problem)
                         continue
@@ -44,7 +59,6 @@ class SampleSet:
                     self.resized |= image.side != side
                     self.labels.append(image.label)
                     yield np.frombuffer(image.pixels, np.uint8).reshape(-1, side, side)
-        refuse_unreadable(self.problems, self.data)
 
     def _first_side(self) -> int:
         with damage_reported(self.tree.path):

@@ -1,19 +1,26 @@
-"""A checkpoint, loaded once and made as fast as a list of sampling jobs warrants."""
+"""A network, made as fast as a list of sampling jobs warrants, and its samples as shards."""
 
-from collections.abc import Iterator
+import math
+import time
 from itertools import product
+from pathlib import Path
 
+import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import draw
-from cfg_guidance.runtime import memory
+from cfg_guidance.networks.plan import Plan
+from cfg_guidance.networks.unet import UNet
+from cfg_guidance.runtime import memory, ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.runtime.records import Sampling
-from cfg_guidance.settings import Settings
-from cfg_guidance.training.checkpoint import Checkpoint
+from cfg_guidance.runtime.shards import Shards
+from cfg_guidance.runtime.tensor_files import Tensors
+from cfg_guidance.settings import Settings, spell
 
 
 def sampling_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> list[Sampling]:
@@ -43,14 +50,24 @@ def count_passes(jobs: list[Sampling]) -> int:
 
 
 class Sampler:
-    def __init__(self, checkpoint: Checkpoint, settings: Settings, hardware: Hardware, passes: int):
-        self.record, self.hardware = checkpoint.record, hardware
-        plan = self.record.recipe.plan
-        self.batch_size = memory.sample_batch(plan, hardware, settings.num_samples, settings.sample_batch)
-        self.network = checkpoint.network().place(hardware.device, bf16=hardware.bf16).freeze()
-        if hardware.should_compile(plan, passes):
+    def __init__(self, network: UNet, plan: Plan, settings: Settings, hardware: Hardware, passes: int):
+        """`passes` is the work of all the ranks."""
+        self.hardware = hardware
+        share = math.ceil(settings.num_samples / ranks.COUNT)
+        self.batch_size = memory.sample_batch(plan, hardware, share, settings.sample_batch)
+        self.network = network.place(hardware.device, bf16=hardware.bf16).freeze()
+        if hardware.should_compile(plan, passes // ranks.COUNT):
             say(COMPILING)
             self.network.compile_blocks()
 
-    def draw(self, sampling: Sampling, labels: Tensor) -> Iterator[Tensor]:
-        return draw(self.network, sampling, labels, self.batch_size)
+    def shards(self, folder: Path, sampling: Sampling, labels: Tensor) -> Shards:
+        """A batch each, holding `pixels` and the `seconds` that they took."""
+
+        def compute(part: range, bar: tqdm) -> Tensors:
+            started = time.monotonic()
+            batches = draw(self.network, sampling, labels, self.batch_size, part, bar.update)
+            pixels = torch.cat([batch.cpu() for batch in batches])
+            return {"pixels": pixels, "seconds": torch.tensor(time.monotonic() - started)}
+
+        size = self.batch_size * 2 // passes_per_step(sampling.w)
+        return Shards(folder, f"w={spell(sampling.w)}", len(labels), size, compute)

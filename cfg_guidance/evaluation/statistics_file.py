@@ -64,8 +64,7 @@ class StatisticsFile:
         if not all(value.isfinite().all() for value in tensors.values()):
             raise UserError(f"reference={self.path} has statistics that are not finite. Compute them again")
         if self.images > 1:
-            path = reference_path(self.cache, self.summary, self.extractor.summary, "images")
-            tensors |= cached_tensors(path, self._measure_images)
+            tensors |= cached_tensors(self._features_path, self._measure_images)
         return Measured.of(tensors)
 
     def floor(self, num_samples: int, classes: int) -> float | None:
@@ -75,6 +74,13 @@ class StatisticsFile:
         moments = Moments()
         moments.add(self.measured.pooled[np.random.RandomState(0).permutation(self.images)[:num_samples]])
         return frechet_distance(moments.gaussian(), self.measured.gaussian)
+
+    def images_left(self, num_samples: int, classes: int) -> int:
+        return 0 if self._features_path.exists() else self.images
+
+    @property
+    def _features_path(self) -> Path:
+        return reference_path(self.cache, self.summary, self.extractor.summary, "images")
 
     def _measure_images(self) -> dict[str, Tensor]:
         with damage_reported(self.path), progress("Reference", self.images, "image") as bar:

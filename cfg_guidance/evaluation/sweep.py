@@ -1,20 +1,31 @@
 """The cells of trained runs: which are done, and scoring the rest."""
 
+import shutil
+from collections import deque
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.evaluation.cell import score_cell
+from cfg_guidance.evaluation.cell import Scorer, score_cell
 from cfg_guidance.evaluation.choice import load_extractor
-from cfg_guidance.evaluation.extractor import Extractor
-from cfg_guidance.evaluation.reference import RealImages, Reference, load_reference
+from cfg_guidance.evaluation.generate import balanced_labels
+from cfg_guidance.evaluation.reference import RealImages, load_reference, reference_bytes
 from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
+from cfg_guidance.evaluation.uncertainty import balanced_classes
+from cfg_guidance.runtime import memory, ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware, choose_hardware
+from cfg_guidance.runtime.disk import require_disk
 from cfg_guidance.runtime.records import Cell, Sampling
 from cfg_guidance.runtime.store import cache_folder
 from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.trained import TrainedRun, data_settings_of, dataset_of
+
+# Cells whose shards may be on disk at once: the ranks go on to the next while one of them scores the last.
+CELLS_IN_FLIGHT = 2
 
 
 @dataclass(frozen=True)
@@ -22,9 +33,7 @@ class Work:
     """The cells asked of one run, and what scoring them needs."""
 
     trained: TrainedRun
-    hardware: Hardware
-    extractor: Extractor
-    reference: Reference
+    scorer: Scorer
     paths: dict[Sampling, Path]
 
     def pending(self) -> list[Sampling]:
@@ -32,12 +41,24 @@ class Work:
 
 
 def sweep(runs: list[TrainedRun]) -> None:
-    # All that can be refused is refused here, before the first cell, which may take hours.
-    works = [_gather(trained) for trained in runs]
-    # The runs share compiled code, so it is the whole sweep that has to pay for it.
-    passes = sum(count_passes(work.pending()) for work in works)
-    for work in works:
-        _score(work, passes)
+    with ExitStack() as pins:
+        for trained in runs:
+            trained.run.pin(trained.checkpoint.record.step)
+            pins.callback(trained.run.unpin, trained.checkpoint.record.step)
+        # All that can be refused is refused here, before the first cell, which may take hours.
+        works = [_gather(trained) for trained in runs]
+        ranks.from_first(lambda: _check_room(works))
+        # The runs share compiled code, so it is the whole sweep that has to pay for it.
+        passes = sum(count_passes(work.pending()) for work in works)
+        for work in works:
+            _score(work, passes)
+
+
+def cell_bytes(cells: int, num_samples: int, image_values: int) -> int:
+    """The most that that many more cells take on disk: the shards of a few, and the small files of all."""
+    return min(cells, CELLS_IN_FLIGHT) * num_samples * image_values + cells * (
+        8 * num_samples + 10 * image_values + 4096
+    )
 
 
 def scoring_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> list[Sampling]:
@@ -57,21 +78,46 @@ def _gather(trained: TrainedRun) -> Work:
     else:
         reference = RealImages(dataset, extractor, cache_folder(settings))
     paths = {job: run.cell_path(job, record, extractor.summary, reference.summary) for job in jobs}
-    return Work(trained, hardware, extractor, reference, paths)
+    return Work(trained, Scorer(record, settings, hardware, extractor, reference), paths)
+
+
+def _check_room(works: list[Work]) -> None:
+    for work in works:
+        if pending := work.pending():
+            scorer, recipe = work.scorer, work.scorer.record.recipe
+            settings, data = scorer.settings, recipe.data
+            memory.sample_batch(recipe.plan, scorer.hardware, settings.num_samples, settings.sample_batch)
+            real = scorer.reference.images_left(settings.num_samples, data.classes)
+            needed = cell_bytes(len(pending), settings.num_samples, data.channels * data.resolution**2)
+            require_disk(
+                work.trained.run.folder, needed + reference_bytes(real, scorer.extractor.dimensions), "the sweep"
+            )
 
 
 def _score(work: Work, passes: int) -> None:
-    checkpoint, settings, pending = work.trained.checkpoint, work.trained.settings, work.pending()
-    record = checkpoint.record
-    say(f"p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}, scored by {work.extractor.summary.name}")
+    scorer, pending = work.scorer, work.pending()
+    record, classes = scorer.record, scorer.record.recipe.data.classes
+    folder = work.trained.run.shards_of(record.step)
+    say(f"p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}, scored by {scorer.extractor.summary.name}")
     for job, path in work.paths.items():
         if job not in pending:
             _report(Cell.read(path), "done before")
-    if pending:
-        _ = work.reference.measured  # Now, so that a fault in it shows before the sampling.
-        sampler = Sampler(checkpoint, settings, work.hardware, passes)
-        for job in pending:
-            cell = score_cell(work.paths[job], sampler, job, work.extractor, work.reference, settings)
+            shutil.rmtree(folder / path.stem, ignore_errors=True)  # If a kill came just as the cell was written.
+    if not pending:
+        return
+    # Now, so that every rank takes a share of the reference, and a fault in it shows before the sampling.
+    labels = balanced_labels(scorer.settings.num_samples, classes, seed=0)
+    _ = scorer.reference.measured, scorer.reference.floor(len(labels), balanced_classes(labels))
+    sampler = Sampler(work.trained.checkpoint.network(), record.recipe.plan, scorer.settings, scorer.hardware, passes)
+
+    # First whatever nobody else is at, so that no rank idles. Then the wait for the others, or for their death.
+    unreported = deque(pending)
+    for wait, job in product([False, True], pending):
+        path, labels = work.paths[job], balanced_labels(job.num_samples, classes, job.seed)
+        shards = sampler.shards(folder / path.stem, job, labels)
+        shards.finish(path, partial(score_cell, path, shards, job, labels, scorer), wait=wait)
+        while unreported and work.paths[unreported[0]].exists():
+            cell = Cell.read(work.paths[unreported.popleft()])
             _report(cell, f"{cell.seconds:.0f} s")
 
 

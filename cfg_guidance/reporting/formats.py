@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from cfg_guidance.reporting.table import Entry, Table
-from cfg_guidance.runtime.records import Cell
+from cfg_guidance.runtime.records import Cell, CheckpointRecord
 from cfg_guidance.settings import spell
 
 LATEX = {
@@ -84,7 +84,7 @@ def to_latex(table: Table) -> str:
     return "\n".join([*lines, r"\end{table}", ""])
 
 
-def to_csv(cells: Iterable[Cell]) -> str:
+def to_csv(cells: Iterable[Cell], current: dict[float, CheckpointRecord]) -> str:
     """A row for each cell, at full precision, with its whole protocol."""
     rows = [
         dict.fromkeys(LEADING_COLUMNS)
@@ -93,6 +93,7 @@ def to_csv(cells: Iterable[Cell]) -> str:
         # The metric has the better claim to the name.
         | {"sampling.precision" if key == "precision" else key: value for key, value in cell.protocol().items()}
         | {"data.source": cell.recipe.data.source, "weights.digest": cell.weights_digest}
+        | {"superseded": cell.superseded_by(current.get(cell.recipe.p_uncond))}
         | {"experiment": cell.experiment, "device": cell.device, "seconds": cell.seconds}
         for cell in cells
     ]

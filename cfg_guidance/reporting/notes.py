@@ -2,7 +2,7 @@
 
 from cfg_guidance.reporting.panels import Panel
 from cfg_guidance.reporting.paper import departures, paper_beside
-from cfg_guidance.runtime.records import ExtractorSummary, ReferenceSummary, Scores
+from cfg_guidance.runtime.records import CheckpointRecord, ExtractorSummary, ReferenceSummary, Scores
 from cfg_guidance.settings import spell
 
 TIED = "†"
@@ -28,8 +28,8 @@ def recipe_notes(reference: ReferenceSummary, recipe: str) -> list[str]:
     return [f"Departure: the reference's resize recipe is {reference.recipe}, the data's {recipe}."] * differs
 
 
-def panel_notes(panel: Panel, newest_steps: dict[float, int]) -> list[str]:
-    """`newest_steps` is how far each p_uncond's run has been trained by now."""
+def panel_notes(panel: Panel, superseded: dict[float, CheckpointRecord]) -> list[str]:
+    """`superseded` has the newest checkpoint of each run that has moved on from these cells."""
     cell, cells = panel.first, panel.cells.values()
     sampling, data = cell.sampling, cell.recipe.data
     fixed = "T" if panel.layout.columns == "p_uncond" else "p_uncond"
@@ -48,9 +48,10 @@ def panel_notes(panel: Panel, newest_steps: dict[float, int]) -> list[str]:
     if len(seeds) > 1:
         notes.append("A cell with (sd) is the mean and standard deviation over its seeds; the others have one seed.")
     notes += recipe_notes(cell.reference, data.recipe)
-    for p_uncond in sorted({each.recipe.p_uncond for each in cells}):
-        if (newest := newest_steps.get(p_uncond, 0)) > cell.step:
-            notes.append(f"p_uncond={spell(p_uncond)} has since been trained to step {newest:,}.")
+    for p_uncond, newest in sorted(superseded.items()):
+        since = f"has since been trained to step {newest.step:,}"
+        now = since if newest.step > cell.step else f"now has other weights, at step {newest.step:,}"
+        notes.append(f"p_uncond={spell(p_uncond)} {now}.")
     if paper_beside(panel):
         notes.append(f"The paper's figures and baselines are from its Table {cell.paper_table}, not measured here.")
     if number := cell.paper_table:

@@ -1,12 +1,13 @@
 """Sorts cells into panels. A panel is all the cells of one protocol, so no table ever mixes two."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
-from cfg_guidance.runtime.records import Cell
+from cfg_guidance.runtime.records import Cell, CheckpointRecord
 from cfg_guidance.settings import Layout, spell
 
 Place = tuple[float, float]
@@ -32,6 +33,14 @@ class Panel:
     @property
     def columns(self) -> list[float]:
         return sorted({*self.layout.values, *map(self.column_of, self.cells.values())})
+
+    def superseded(self, current: Mapping[float, CheckpointRecord]) -> dict[float, CheckpointRecord]:
+        """Of each run's newest checkpoint, those that are not the one behind these cells."""
+        return {
+            cell.recipe.p_uncond: current[cell.recipe.p_uncond]
+            for cell in self.cells.values()
+            if cell.superseded_by(current.get(cell.recipe.p_uncond))
+        }
 
     def column_of(self, cell: Cell) -> float:
         return cell.recipe.p_uncond if self.layout.columns == "p_uncond" else cell.sampling.T

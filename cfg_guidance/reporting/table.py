@@ -8,7 +8,7 @@ from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.notes import TIED, panel_notes
 from cfg_guidance.reporting.panels import Panel, Place
 from cfg_guidance.reporting.paper import Paper, paper_beside
-from cfg_guidance.runtime.records import Scores
+from cfg_guidance.runtime.records import CheckpointRecord, Scores
 from cfg_guidance.settings import spell
 
 MISSING = "-"
@@ -55,7 +55,7 @@ class Table:
     notes: list[str]
 
 
-def build_tables(name: str, panel: Panel, newest_steps: dict[float, int]) -> list[Table]:
+def build_tables(name: str, panel: Panel, current: dict[float, CheckpointRecord]) -> list[Table]:
     """The paper's table, and then one of the metrics that it leaves out."""
     header, columns = _measured(panel, PAPERS_METRICS)
     baselines = []
@@ -63,7 +63,9 @@ def build_tables(name: str, panel: Panel, newest_steps: dict[float, int]) -> lis
         header += [f"Paper's {metric.label}" for metric in PAPERS_METRICS]
         columns += [_column(panel, _printed(paper, metric), metric._replace(style="{:g}")) for metric in PAPERS_METRICS]
         baselines = [[_baseline(model, scores) for model, scores in paper.baselines.items()]]
-    notes = panel_notes(panel, newest_steps)
+    notes = panel_notes(panel, superseded := panel.superseded(current))
+    if superseded:
+        name += f" (not the current weights: step {panel.first.step:,})"
     other_header, other_columns = _measured(panel, OTHER_METRICS)
     return [
         Table(_title(name, panel, "FID and IS"), header, baselines + _rows(panel, columns), notes),

@@ -1,4 +1,4 @@
-"""Messages and progress bars that do not overwrite each other."""
+"""Messages and progress bars that do not overwrite each other. Of several ranks, the first speaks."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -6,20 +6,28 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from cfg_guidance.runtime import ranks
+
 Item = TypeVar("Item")
 
 
 def say(message: str) -> None:
+    if ranks.FIRST:
+        warn(message)
+
+
+def warn(message: str) -> None:
+    """For what any one rank may come across."""
     tqdm.write(message)
     sys.stdout.flush()
 
 
-def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
+def progress(label: str, total: int, unit: str, done: int = 0, *, fractions: bool = False) -> tqdm:
     """A bar with the rate and the time left. A log file gets a line twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
-        desc=label, total=total, unit=unit, initial=done, leave=False, dynamic_ncols=True,
-        smoothing=0.7, delay=interval, mininterval=interval, maxinterval=30,
+        desc=label, total=total, unit=unit, initial=done, leave=False, dynamic_ncols=True, unit_scale=fractions,
+        smoothing=0.7, delay=interval, mininterval=interval, maxinterval=30, disable=not ranks.FIRST,
     )  # fmt: skip
 
 

@@ -3,12 +3,16 @@
 import os
 import shutil
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from joblib import cpu_count
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.settings import Precision, Settings
 
@@ -33,7 +37,7 @@ class Hardware:
     def name(self) -> str:
         if self.device.type == "cuda":
             return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
-        return f"cpu ({torch.get_num_threads()} threads)"
+        return f"cpu ({torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)})"
 
     def should_compile(self, plan: Plan, passes: int) -> bool:
         if self.compile is not None:
@@ -42,7 +46,8 @@ class Hardware:
 
 
 def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
-    device = _choose_device(settings.device)
+    # A scheduler may show each rank its own GPU alone.
+    device = choose_device(settings.device, last_of=1 if torch.cuda.device_count() == 1 else ranks.LOCAL_INDEX + 1)
     if settings.compile is True and not _has_compiler(device):
         raise UserError("compile=true needs a C++ compiler, and on a GPU Triton. Install them, or use compile=false")
     if device.type == "cuda":
@@ -56,15 +61,33 @@ def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
 
 def announce(settings: Settings, hardware: Hardware) -> None:
     """The first line of a command's output."""
-    say(f"Experiment {settings.experiment} on {hardware.name}, {hardware.precision}")
+    others = f", the first of {ranks.COUNT} ranks" if ranks.COUNT > 1 else ""
+    say(f"Experiment {settings.experiment} on {hardware.name}{others}, {hardware.precision}")
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str, last_of: int = 1) -> torch.device:
+    """For the last of that many ranks on this machine."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    chosen = {"auto": gpus[0] if gpus else "cpu", "cuda": "cuda:0"}.get(name, name)
-    if chosen not in ["cpu", *gpus]:
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    if name not in ["auto", "cuda", *gpus] or not gpus:
         raise UserError(f"device={name} is not available. This machine has {', '.join(['cpu', *gpus])}")
-    return torch.device(chosen)
+    if last_of > 1 and name in gpus:
+        raise UserError(f"device={name} is one GPU, and each rank needs its own. Choose with CUDA_VISIBLE_DEVICES")
+    if last_of > len(gpus):
+        raise UserError(f"{last_of} ranks need a GPU each, and this machine has {len(gpus)}. Use devices={len(gpus)}")
+    return torch.device(name if name in gpus else gpus[last_of - 1])
+
+
+@contextmanager
+def all_cores() -> Iterator[None]:
+    """For what one rank computes while the others wait. It then rounds as a lone process does."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(cpu_count(only_physical_cores=True) if ranks.COUNT > 1 else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _has_bf16(device: torch.device) -> bool:

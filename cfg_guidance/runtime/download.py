@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tqdm.utils import CallbackIOWrapper
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.runtime.console import progress, say
+from cfg_guidance.runtime.console import progress, warn
 from cfg_guidance.runtime.files import atomic
+from cfg_guidance.runtime.locks import locked
 
 
 class Download(NamedTuple):
@@ -32,24 +33,29 @@ def digest_file(path: Path) -> str:
 def fetch(download: Download, folder: Path, *, or_else: str) -> Path:
     """The file in `folder`, downloaded if it is not there. `or_else` is the way out that errors offer."""
     path = folder / download.name
-    if path.exists():
-        if not digest_file(path).startswith(download.sha256):
+    if not path.exists():
+        try:
+            with locked(folder / f".{download.name}.lock"):
+                if not path.exists():
+                    _download(download, path)
+        except (OSError, HTTPException) as error:
             raise UserError(
-                f"{path} is damaged: its SHA-256 should start {download.sha256}. "
-                f"Delete it to download it again, or {or_else}"
-            )
-        return path
-    say(f"Downloading {download.url}")
-    try:
-        with atomic(path) as partial:
-            _stream(download.url, partial)
-            if not digest_file(partial).startswith(download.sha256):
-                raise OSError(f"its SHA-256 should start {download.sha256}, and does not")
-    except (OSError, HTTPException) as error:
+                f"cannot download {download.url} ({error}). Fetch it elsewhere and put it at {path}, or {or_else}"
+            ) from None
+    elif not digest_file(path).startswith(download.sha256):
         raise UserError(
-            f"cannot download {download.url} ({error}). Fetch it elsewhere and put it at {path}, or {or_else}"
-        ) from None
+            f"{path} is damaged: its SHA-256 should start {download.sha256}. "
+            f"Delete it to download it again, or {or_else}"
+        )
     return path
+
+
+def _download(download: Download, path: Path) -> None:
+    warn(f"Downloading {download.url}")
+    with atomic(path) as partial:
+        _stream(download.url, partial)
+        if not digest_file(partial).startswith(download.sha256):
+            raise OSError(f"its SHA-256 should start {download.sha256}, and does not")
 
 
 def _stream(url: str, path: Path) -> None:

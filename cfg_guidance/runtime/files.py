@@ -10,17 +10,24 @@ PARTIAL = ".partial-"
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yields a path to write a file at. Only a complete, synced file takes the final name."""
+def atomic(path: Path, workplace: Path | None = None) -> Iterator[Path]:
+    """Yields a path to write a file at. Only a complete, synced file takes the final name.
+
+    A kill leaves the partial file in `workplace`, by default the final folder.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=workplace or path.parent) as scratch:
         partial = Path(scratch) / path.name
         partial.touch()
         mode = partial.stat().st_mode
         yield partial
         partial.chmod(mode)  # safetensors makes its files private, whatever the umask says.
-        _sync(partial)
-        partial.replace(path)
+        publish(partial, path)
+
+
+def publish(finished: Path, path: Path) -> None:
+    _sync(finished)
+    finished.replace(path)
     _sync(path.parent)
 
 

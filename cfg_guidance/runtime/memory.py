@@ -9,6 +9,7 @@ import torch
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware
 
 GB = 1e9
@@ -40,18 +41,23 @@ def free_memory(device: torch.device) -> float:
     # Passing a container's or a Slurm job's limit kills the process without a word, so it counts too.
     process = psutil.Process().memory_info()
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    limits = [limit - process.rss for limit in _cgroup_limits()]
-    if address_space != resource.RLIM_INFINITY:
-        limits.append(address_space - process.vms)
-    return min([psutil.virtual_memory().available, *limits])
+    # The ranks of a machine share its memory.
+    shared = min(
+        [psutil.virtual_memory().available, *(cap - ranks.LOCAL_COUNT * process.rss for cap in _cgroup_caps())]
+    )
+    return min(
+        shared / ranks.LOCAL_COUNT, math.inf if address_space == resource.RLIM_INFINITY else address_space - process.vms
+    )
 
 
-def _cgroup_limits() -> list[int]:
-    membership = Path("/proc/self/cgroup")
-    if not membership.exists():
-        return []
-    group = Path(membership.read_text().splitlines()[-1].rpartition(":")[2].lstrip("/"))
-    files = [Path("/sys/fs/cgroup") / level / "memory.max" for level in (group, *group.parents)]
+def _cgroup_caps() -> list[int]:
+    """Of this process's groups and their ancestors, in cgroup v2 (no controller named) and v1."""
+    membership, files = Path("/proc/self/cgroup"), []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controller, path = line.split(":", 2)
+        if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            group = Path(path.lstrip("/"))
+            files += [Path("/sys/fs/cgroup") / controller / level / name for level in (group, *group.parents)]
     return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
 
 

@@ -1,17 +1,20 @@
 """What is stored about data, checkpoints and results. Each stored record carries a format version."""
 
+import hashlib
 import json
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pydantic import Field
+from safetensors import SafetensorError, safe_open
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan, plan_unet
 from cfg_guidance.runtime.files import write_text
 from cfg_guidance.settings import Architecture, Layout, Optimisation, Section, flatten
 
+CHECKPOINT_KEY = "cfg_guidance"
 Z_95 = 1.959964
 """Standard errors in half of a 95% interval."""
 
@@ -24,8 +27,12 @@ class Record(Section):
     def parse(cls, text: str, source: Path) -> Self:
         """Raises ValueError if the text is damaged."""
         values = json.loads(text)
-        if isinstance(values, dict) and values.get("format", 0) > cls.NEWEST_FORMAT:
+        if not isinstance(values, dict):
+            raise ValueError("not a record")
+        if isinstance(values.get("format"), int) and values["format"] > cls.NEWEST_FORMAT:
             raise UserError(f"{source} has format {values['format']}, from a newer release. Upgrade cfg to read it")
+        if values.pop("checksum", None) not in (None, _checksum(values)):  # Format 1 may have none.
+            raise ValueError("altered")
         return cls.model_validate(values)
 
     @classmethod
@@ -35,8 +42,17 @@ class Record(Section):
         except ValueError:
             raise UserError(f"{path} is damaged. Delete it, and repeat the command that wrote it") from None
 
+    def text(self, indent: int | None = None) -> str:
+        values = self.model_dump(mode="json")
+        return json.dumps(values | {"checksum": _checksum(values)}, indent=indent)
+
     def write(self, path: Path) -> None:
-        write_text(path, self.model_dump_json(indent=2) + "\n")
+        write_text(path, self.text(indent=2) + "\n")
+
+
+def _checksum(values: dict[str, Any]) -> str:
+    content = {key: value for key, value in values.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class DataSummary(Section):
@@ -99,6 +115,15 @@ class CheckpointRecord(Record):
     training_digest: str
     """Of the raw weights and Adam's moments."""
     device: str
+
+    @classmethod
+    def in_file(cls, path: Path) -> Self:
+        """Raises ValueError if the file is damaged."""
+        try:
+            with safe_open(path, "numpy") as file:
+                return cls.parse((file.metadata() or {})[CHECKPOINT_KEY], path)
+        except (SafetensorError, KeyError) as error:
+            raise ValueError(error) from None
 
 
 class RunRecord(Record):
@@ -176,6 +201,9 @@ class Cell(Record):
     software: dict[str, str]
     seconds: float
     finished: datetime
+
+    def superseded_by(self, newest: CheckpointRecord | None) -> bool:
+        return newest is not None and newest.weights_digest != self.weights_digest
 
     def protocol(self) -> dict[str, Any]:
         """Everything the scores depend on but the weights themselves, under the keys that users type."""

@@ -3,15 +3,12 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from cfg_guidance.errors import UserError
+from cfg_guidance.runtime.locks import locked
 from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummary, ReferenceSummary, Sampling
 from cfg_guidance.settings import Settings, spell
 
@@ -56,6 +53,10 @@ class Run:
         return [cls(folder) for folder in folders if re.fullmatch(rf"{RUN_PREFIX}\d(\.\d+)?(e-\d+)?", folder.name)]
 
     @property
+    def p_uncond(self) -> float:
+        return float(self.folder.name.removeprefix(RUN_PREFIX))
+
+    @property
     def record_path(self) -> Path:
         return self.folder / "run.json"
 
@@ -65,6 +66,13 @@ class Run:
     def checkpoints(self) -> list[Path]:
         """Newest first."""
         return sorted(self.folder.glob(f"checkpoints/step_{'[0-9]' * 8}.safetensors"), reverse=True)
+
+    def newest_record(self) -> CheckpointRecord | None:
+        """Of the newest checkpoint whose description can be read."""
+        for path in self.checkpoints():
+            with suppress(ValueError, FileNotFoundError):
+                return CheckpointRecord.in_file(path)
+        return None
 
     def cell_path(
         self, sampling: Sampling, record: CheckpointRecord, extractor: ExtractorSummary, reference: ReferenceSummary
@@ -76,13 +84,17 @@ class Run:
     def cells(self) -> dict[Path, Cell]:
         return {path: Cell.read(path) for path in sorted(self.folder.glob(f"cells/w*_{'[0-9a-f]' * 16}.json"))}
 
-    @contextmanager
-    def training_lock(self) -> Iterator[None]:
-        """The system releases it when the process dies, however that happens."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"another process is training {self.folder}. Wait for it, or use another name=") from None
-        with held:
-            yield
+    def shards_of(self, step: int) -> Path:
+        """Where the unfinished cells of a checkpoint are. While this folder exists, that is not pruned."""
+        return self.folder / "shards" / self.checkpoint_path(step).stem
+
+    def pin(self, step: int) -> None:
+        self.shards_of(step).mkdir(parents=True, exist_ok=True)
+
+    def unpin(self, step: int) -> None:
+        """Unless it has unfinished cells."""
+        with suppress(OSError):
+            self.shards_of(step).rmdir()
+
+    def training_lock(self) -> AbstractContextManager[bool]:
+        return locked(self.folder / ".lock", wait=False)

@@ -5,13 +5,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
-from filelock import FileLock
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.files import atomic
+from cfg_guidance.runtime.locks import locked
+
+Tensors = dict[str, Tensor]
+
+
+class DamagedFile(UserError):
+    pass
 
 
 def digest_tensors(tensors: Mapping[str, Tensor]) -> str:
@@ -31,13 +37,35 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, 
             raise OSError(f"cannot write {path}: {error}") from error
 
 
-def cached_tensors(path: Path, compute: Callable[[], Mapping[str, Tensor]]) -> dict[str, Tensor]:
-    """Computed by the first process that asks, and read by all the others."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            save_tensors(path, compute())
+def save_sealed(path: Path, tensors: Tensors, identity: str) -> None:
+    """With a hash of the contents and of what they are, so that an altered or misplaced file shows."""
+    save_tensors(path, tensors, {"seal": _seal(tensors, identity)})
+
+
+def load_sealed(path: Path, identity: str, *, or_unsealed: bool = False) -> Tensors:
     try:
-        return load_file(path)
+        with safe_open(path, "pt") as file:
+            metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in file.offset_keys()}
+        if metadata == {"seal": _seal(tensors, identity)} or (or_unsealed and metadata is None):
+            return tensors
     except SafetensorError:
-        raise UserError(f"{path} is damaged. Delete it, and it is computed again") from None
+        pass
+    raise DamagedFile(f"{path} is damaged. Delete it, and it is computed again")
+
+
+def cached_tensors(path: Path, compute: Callable[[], Tensors]) -> Tensors:
+    """Computed by the first process that asks, and read by all the others."""
+    if not path.exists():
+        with locked(path.with_suffix(".lock")):
+            if not path.exists():
+                save_sealed(path, compute(), path.name)
+    return load_cached(path)
+
+
+def load_cached(path: Path) -> Tensors:
+    return load_sealed(path, path.name, or_unsealed=True)  # Format 1 of the caches may have no seal.
+
+
+def _seal(tensors: Tensors, identity: str) -> str:
+    layout = sorted((name, str(value.dtype), list(value.shape)) for name, value in tensors.items())
+    return hashlib.sha256(repr((identity, layout, digest_tensors(tensors))).encode()).hexdigest()

@@ -2,25 +2,27 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.unet import UNet
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.files import PARTIAL
-from cfg_guidance.runtime.records import CheckpointRecord
+from cfg_guidance.runtime.records import CHECKPOINT_KEY, CheckpointRecord
 from cfg_guidance.runtime.store import Run, step_of
 from cfg_guidance.runtime.tensor_files import digest_tensors, save_tensors
+from cfg_guidance.settings import spell
 
-RECORD_KEY = "cfg_guidance"
 EMA = "ema."
 KEPT = 2
+BYTES_A_WEIGHT = 17  # Four copies in fp32, and the few percent of weights that a Plan does not count.
 
 
 class DamagedCheckpoint(UserError):
@@ -38,10 +40,9 @@ class Checkpoint:
         if not path.is_file():
             raise UserError(f"checkpoint={path} is not a file. Runs keep theirs in a checkpoints folder")
         try:
-            with safe_open(path, "pt") as file:
-                return cls(path, CheckpointRecord.parse((file.metadata() or {})[RECORD_KEY], path))
-        except (SafetensorError, KeyError, ValueError):
-            raise DamagedCheckpoint(f"{path} is cut short, or is not a checkpoint that cfg wrote") from None
+            return cls(path, CheckpointRecord.in_file(path))
+        except ValueError:
+            raise DamagedCheckpoint(f"{path} is cut short or altered, or is not a checkpoint that cfg wrote") from None
 
     def averages(self) -> dict[str, Tensor]:
         return self._read(lambda name: name.startswith(EMA), self.record.weights_digest)
@@ -57,9 +58,11 @@ class Checkpoint:
         return network
 
     def _read(self, wanted: Callable[[str], bool], digest: str) -> dict[str, Tensor]:
+        if not self.path.exists():
+            raise UserError(f"{self.path} is not there. On several nodes, runs_dir must be a folder that they share")
         with safe_open(self.path, "pt") as file:
             tensors = {name.removeprefix(EMA): file.get_tensor(name) for name in filter(wanted, file.keys())}
-        if digest_tensors(tensors) != digest:
+        if digest_tensors(tensors) != digest or any(value.dtype != torch.float32 for value in tensors.values()):
             raise DamagedCheckpoint(f"{self.path} is damaged: its weights do not match their digest")
         return tensors
 
@@ -70,6 +73,7 @@ def newest_checkpoint(run: Run, *checks: Callable[[Checkpoint], object]) -> Chec
     for path in run.checkpoints():
         try:
             checkpoint = Checkpoint.open(path)
+            _refuse_misplaced(checkpoint, run)
             for check in checks:
                 check(checkpoint)
         except DamagedCheckpoint as damage:
@@ -77,27 +81,39 @@ def newest_checkpoint(run: Run, *checks: Callable[[Checkpoint], object]) -> Chec
             continue
         for later, reason in damaged.items():
             say(f"{reason}. Falling back to step {checkpoint.record.step:,}.")
-            later.replace(later.with_suffix(".damaged"))
+            with suppress(FileNotFoundError):  # Another command was quicker.
+                later.replace(later.with_suffix(".damaged"))
         return checkpoint
     raise UserError(
         f"no checkpoint in {run.folder} can be read. Restore one from a backup, or train afresh under another name="
     )
 
 
+def _refuse_misplaced(checkpoint: Checkpoint, run: Run) -> None:
+    record = checkpoint.record
+    if (run.p_uncond, step_of(checkpoint.path)) != (record.recipe.p_uncond, record.step):
+        raise UserError(
+            f"{checkpoint.path} holds step {record.step:,} of p_uncond={spell(record.recipe.p_uncond)}, "
+            "which is not what its path says. Move it to where it belongs"
+        )
+
+
 def save_checkpoint(run: Run, record: CheckpointRecord, averages: dict[str, Tensor], state: dict[str, Tensor]) -> None:
     tensors = {EMA + name: value for name, value in averages.items()} | state
-    save_tensors(run.checkpoint_path(record.step), tensors, {RECORD_KEY: record.model_dump_json()})
+    save_tensors(run.checkpoint_path(record.step), tensors, {CHECKPOINT_KEY: record.text()})
 
 
 def prune_checkpoints(run: Run) -> None:
-    """Keeps the newest two, and any that a cell was scored from."""
+    """Keeps the newest two, and any that a cell was or is being scored from. Needs the training lock."""
+    for leftover in run.folder.glob(f"checkpoints/{PARTIAL}*"):  # From a process that was killed while saving.
+        shutil.rmtree(leftover)
+    # Shards are looked at before cells, because a cell's shards go only after it is written.
+    unpinned = [path for path in run.checkpoints()[KEPT:] if not run.shards_of(step_of(path)).exists()]
     try:
         scored = {cell.step for cell in run.cells().values()}
     except UserError as error:  # No reason to stop training, but any checkpoint may be that cell's.
         say(f"Keeping every checkpoint: {error}")
         return
-    for path in run.checkpoints()[KEPT:]:
+    for path in unpinned:
         if step_of(path) not in scored:
             path.unlink()
-    for leftover in run.folder.glob(f"checkpoints/{PARTIAL}*"):  # From a process that was killed while saving.
-        shutil.rmtree(leftover)

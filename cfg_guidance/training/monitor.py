@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import draw
 from cfg_guidance.reporting.grids import tile
 from cfg_guidance.runtime.files import atomic
 from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.runtime.store import Run
+from cfg_guidance.training.health import Health
 from cfg_guidance.training.trainer import Trainer
 
 PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T = 10, 4, 32
@@ -23,6 +23,7 @@ class Monitor:
         self.run, self.trainer = run, trainer
         # purge_step hides the points that an interrupted run logged after its last checkpoint.
         self.writer = SummaryWriter(str(run.folder / "tensorboard"), purge_step=trainer.step + 1)
+        self.health = Health()
         self.pending: list[Tensor] = []
         self.since = time.monotonic()
         self.loss = float("nan")
@@ -32,12 +33,8 @@ class Monitor:
         if not self.pending:
             return
         values, step = torch.stack(self.pending).cpu(), self.trainer.step
-        if not (finite := values.isfinite().all(dim=1)).all():
-            raise UserError(
-                f"training diverged: the loss or its gradient is not finite at step "
-                f"{step - len(values) + 1 + int(finite.int().argmin())}. Checkpoints from before it are kept. "
-                "Try a lower train.learning_rate, or precision=fp32, under another name="
-            )
+        for each, (loss, norm) in enumerate(values.tolist(), step - len(values) + 1):
+            self.health.add(each, loss, norm)
         self.loss, norm = values.mean(dim=0).tolist()
         images = len(values) * self.trainer.recipe.train.batch_size
         curves = {

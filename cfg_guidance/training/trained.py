@@ -8,6 +8,7 @@ from pathlib import Path
 from cfg_guidance.data.cache import Dataset, open_dataset
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.errors import UserError
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.records import CheckpointRecord, RunRecord
 from cfg_guidance.runtime.store import Run, cache_folder
 from cfg_guidance.settings import DataSettings, Settings, spell
@@ -37,7 +38,11 @@ def last_data_path(runs: Iterable[Run]) -> Path | None:
 
 
 def trained_runs(settings: Settings) -> list[TrainedRun]:
-    """Those that p_uncond= names, or all that the experiment has."""
+    """Those that p_uncond= names, or all that the experiment has. The first rank looks, so that all see the same."""
+    return ranks.from_first(lambda: _find(settings))
+
+
+def _find(settings: Settings) -> list[TrainedRun]:
     folder = settings.runs_dir / settings.name
     if settings.was_typed("p_uncond"):
         runs = [Run.at(settings, p_uncond) for p_uncond in settings.p_uncond]

@@ -1,14 +1,17 @@
 """A model in training: its weights, their moving average, Adam, and the step that moves all three."""
 
 import copy
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from cfg_guidance.diffusion.loss import denoising_loss
 from cfg_guidance.diffusion.noise import Noise, Purpose, derive_seed
 from cfg_guidance.diffusion.pixels import from_uint8
 from cfg_guidance.networks.unet import UNet
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.records import Recipe
 
@@ -24,17 +27,31 @@ class Trainer:
         self.ema = copy.deepcopy(self.model).eval().requires_grad_(False)
         self.weights, self.averages = list(self.model.parameters()), list(self.ema.parameters())
         self.optimizer = torch.optim.Adam(self.weights, fused=True)
+        self.shared: DistributedDataParallel | None = None
+
+    def join_ranks(self) -> None:
+        """From here on, `update` takes this rank's share of each batch."""
+        if ranks.COUNT > 1:
+            torch._dynamo.config.optimize_ddp = False  # Blocks compile one by one, so gradients already leave early.
+            group = ranks.group(self.device.type)
+            self.shared = DistributedDataParallel(self.model, process_group=group, gradient_as_bucket_view=True)
 
     def update(self, pixels: Tensor, labels: Tensor) -> Tensor:
-        """One optimiser step on a whole batch. Returns the loss and the gradient's norm, without waiting for them."""
+        """One optimiser step on a batch. Returns the loss and the gradient's norm, without waiting for them."""
         train = self.recipe.train
-        positions = torch.arange(len(labels), device=self.device) + self.step * train.batch_size
-        torch.manual_seed(derive_seed(train.seed, Purpose.DROPOUT, self.step))
+        first = self.step * train.batch_size + ranks.share(train.batch_size).start
+        positions = torch.arange(len(labels), device=self.device) + first
+        torch.manual_seed(derive_seed(train.seed, Purpose.DROPOUT, self.step) + ranks.INDEX)
         loss = torch.zeros((), device=self.device)
-        for part in zip(*(batch.split(self.micro_batch) for batch in (pixels, labels, positions)), strict=True):
-            share = self._loss(*part) * (len(part[0]) / len(labels))
-            share.backward()
+        parts = list(zip(*(batch.split(self.micro_batch) for batch in (pixels, labels, positions)), strict=True))
+        for part in parts:
+            # The ranks average their gradients once, as the last part's are computed.
+            with self.shared.no_sync() if self.shared and part is not parts[-1] else nullcontext():
+                share = self._loss(*part) * (len(part[0]) / train.batch_size)
+                (share * ranks.COUNT).backward()
             loss += share.detach()
+        if self.shared:
+            torch.distributed.all_reduce(loss, group=self.shared.process_group)
         norm = torch.nn.utils.clip_grad_norm_(self.weights, train.clip_norm)
 
         self.step += 1
@@ -53,7 +70,7 @@ class Trainer:
         if self.recipe.train.flip:
             x = torch.where(noise.uniform(1, 1, 1) < 0.5, x.flip(-1), x)
         return denoising_loss(
-            self.model, x, labels, noise, p_uncond=self.recipe.p_uncond, null_label=self.model.null_label
+            self.shared or self.model, x, labels, noise, p_uncond=self.recipe.p_uncond, null_label=self.model.null_label
         )
 
     def training_state(self) -> dict[str, Tensor]:

@@ -1,0 +1,1 @@
+"""Running one command as many processes: under torchrun, and on Slurm."""

@@ -1,0 +1,70 @@
+"""Makes the ranks of a command end together, on every node, with one message.
+
+Beside its work, each rank has a thread that trades outcomes with all the others a few times a second. A rank that
+fails is heard of at once, and one that is killed breaks the connection. So the work itself needs no time-outs.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from datetime import timedelta
+from typing import Any, NoReturn
+
+from cfg_guidance.outcome import BY_SIGNAL, Outcome, outcome_of
+from cfg_guidance.runtime import ranks, stopping
+
+PULSE_SECONDS = 0.2
+# For a node that loses power or its network, and so closes no connection.
+LONGEST_SILENCE = timedelta(minutes=15)
+PR_SET_PDEATHSIG = 1
+
+
+def run_as_rank(command: Callable[[], Outcome | None]) -> None:
+    """Returns if every rank succeeds, and otherwise ends the process."""
+    if sys.platform == "linux" and "TORCHELASTIC_RUN_ID" in os.environ:
+        # torchrun's workers would outlive its `kill -9`, and keep the run locked.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", timeout=LONGEST_SILENCE)
+    ranks.group("cpu")  # For the work. The default group is the watcher's alone.
+    own: Future[Outcome] = Future()
+    watcher = threading.Thread(target=_watch, args=[own], daemon=True)
+    watcher.start()
+    try:
+        outcome = outcome_of(command)
+    except Exception:
+        outcome = Outcome(1, traceback.format_exc())
+    with stopping.handled(lambda _: None):  # It is the watcher that ends the process now.
+        own.set_result(outcome)
+        watcher.join()
+    dist.destroy_process_group()
+
+
+def _watch(own: Future[Outcome]) -> None:
+    import torch.distributed as dist
+
+    outcomes: list[Any] = [None] * ranks.COUNT
+    while None in outcomes:
+        wait([own], PULSE_SECONDS)
+        try:
+            dist.all_gather_object(outcomes, own.result() if own.done() else None)
+            if failures := {rank: outcome for rank, outcome in enumerate(outcomes) if outcome and outcome.status}:
+                rank, (status, message) = min(failures.items())
+                if ranks.LOCAL_INDEX == 0:
+                    Outcome(status, f"rank {rank}: {message}" if rank and status < BY_SIGNAL else message).report()
+                dist.all_gather_object(outcomes, None)  # Or a launcher might kill a rank before it has spoken.
+                _leave(Outcome(status))
+        except RuntimeError:
+            advice = "which was killed, perhaps for want of memory, or lost its node. The same command goes on"
+            _leave(Outcome(1, "" if any(o and o.status for o in outcomes) else f"lost contact with a rank, {advice}"))
+
+
+def _leave(outcome: Outcome) -> NoReturn:
+    """The main thread may be deep in a collective that will never end. Every file is written whole or not at all."""
+    os._exit(outcome.report())

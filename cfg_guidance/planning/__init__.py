@@ -1,0 +1,1 @@
+"""What a table still needs, and what that costs on this machine."""

@@ -1,0 +1,46 @@
+"""The memory and disk that training needs, checked before any of it starts."""
+
+import math
+
+from cfg_guidance.errors import UserError
+from cfg_guidance.networks.plan import plan_unet
+from cfg_guidance.runtime import memory, ranks
+from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.disk import require_disk
+from cfg_guidance.runtime.store import Run
+from cfg_guidance.settings import Settings
+from cfg_guidance.training.checkpoint import BYTES_A_WEIGHT, KEPT
+from cfg_guidance.training.runs import Starts
+
+
+def steps_left(settings: Settings, starts: Starts) -> dict[float, int]:
+    return {p: settings.train.steps - (start.record.step if start else 0) for p, start in starts.items()}
+
+
+def rank_count(settings: Settings) -> int:
+    """`cfg plan devices=N` prices N ranks without starting them."""
+    return ranks.COUNT if ranks.LAUNCHED else settings.devices
+
+
+def batch_share(settings: Settings) -> int:
+    if (count := rank_count(settings)) > settings.train.batch_size:
+        raise UserError(f"{count} ranks cannot share train.batch_size={settings.train.batch_size}. Use fewer")
+    return math.ceil(settings.train.batch_size / count)
+
+
+def checkpoint_bytes(settings: Settings, starts: Starts) -> int:
+    """Beyond what is there: each run fills up to those it keeps, and one more is written before any is pruned."""
+    unfinished = [Run.at(settings, p_uncond) for p_uncond, steps in steps_left(settings, starts).items() if steps]
+    files = sum(KEPT - len(run.checkpoints()[:KEPT]) for run in unfinished) + bool(unfinished)
+    return files * BYTES_A_WEIGHT * plan_unet(settings.model, settings.data.resolution).weights
+
+
+def check_training_memory(settings: Settings, hardware: Hardware, starts: Starts) -> None:
+    if any(steps_left(settings, starts).values()):
+        plan = plan_unet(settings.model, settings.data.resolution)
+        memory.micro_batch(plan, hardware, batch_share(settings), settings.train.micro_batch)
+
+
+def check_training(settings: Settings, hardware: Hardware, starts: Starts) -> None:
+    check_training_memory(settings, hardware, starts)
+    require_disk(settings.runs_dir / settings.name, checkpoint_bytes(settings, starts), "saving the checkpoints")

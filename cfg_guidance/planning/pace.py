@@ -1,0 +1,155 @@
+"""Prices each stage of a survey, by timing the real code for a few seconds on made-up images."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import psutil
+import torch
+from joblib import cpu_count
+from torch import Tensor
+
+from cfg_guidance.data.convert import WORTH_PROCESSES
+from cfg_guidance.diffusion.guidance import passes_per_step
+from cfg_guidance.evaluation import classifier
+from cfg_guidance.evaluation.generate import draw
+from cfg_guidance.evaluation.sampler import Sampler, count_passes
+from cfg_guidance.networks.classifier import Classifier
+from cfg_guidance.networks.unet import UNet
+from cfg_guidance.planning import needs
+from cfg_guidance.planning.survey import Survey
+from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime.records import DataSummary, Recipe
+from cfg_guidance.settings import spell
+from cfg_guidance.training.loop import build_trainer
+from cfg_guidance.training.monitor import PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T
+from cfg_guidance.training.recipe import recipe_of
+
+TIMED_SECONDS, FEWEST_TIMINGS = 3, 2
+TIMED_T = 4
+
+
+class Stage(NamedTuple):
+    name: str
+    done: str
+    left: str
+    passes: int = 0
+    """Of the U-Net. A training image counts as one."""
+    seconds: float = 0
+    disk: int = 0
+
+
+def price(survey: Survey) -> list[Stage]:
+    settings, pace, count = survey.settings, Pace(survey), needs.rank_count(survey.settings)
+    stages = [Stage("Start", "", "", seconds=time.time() - psutil.Process().create_time())]
+    for images in survey.unprepared:
+        seconds = images.count * images.seconds_each / (cpu_count() if images.count > WORTH_PROCESSES else 1)
+        stages.append(Stage(f"Prepare {images.name}", "", f"{images.count:,} images", 0, seconds, images.bytes_left))
+
+    unfinished = [p_uncond for p_uncond, steps in survey.steps_left.items() if steps]
+    for p_uncond, steps in survey.steps_left.items():
+        stage = Stage(
+            f"Train p_uncond={spell(p_uncond)}", f"{settings.train.steps - steps:,} steps", f"{steps:,} steps"
+        )
+        if steps:
+            previews = steps // settings.train.preview_every if settings.train.preview_every else 0
+            preview = min(survey.data.classes, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
+            seconds = steps * pace.training_step + (previews and previews * preview * pace.sampling_pass)
+            disk = needs.checkpoint_bytes(settings, survey.starts) // len(unfinished)
+            stage = stage._replace(passes=steps * settings.train.batch_size, seconds=seconds, disk=disk)
+        stages.append(stage)
+
+    if survey.classifier_left:
+        steps = classifier.steps_for(survey.data.count)
+        stages.append(Stage("Scoring classifier", "", f"{steps:,} steps", 0, steps * pace.classifier_step))
+    if real := survey.reference_left:
+        seconds = real * pace.extracted_image / count
+        stages.append(Stage("Reference", "", f"{real:,} images", 0, seconds, survey.reference_bytes))
+
+    cells = sum(map(len, survey.cells_left.values()))
+    for p_uncond, left in survey.cells_left.items():
+        stage = Stage(
+            f"Sweep p_uncond={spell(p_uncond)}", f"{len(survey.jobs) - len(left)} cells", f"{len(left)} cells"
+        )
+        if left:
+            passes = sum(samples * job.T * passes_per_step(job.w) for job, samples in left.items())
+            seconds = passes * pace.sampling_pass + len(left) * settings.num_samples * pace.extracted_image
+            stage = stage._replace(passes=passes, seconds=seconds / count, disk=survey.cell_bytes * len(left) // cells)
+        stages.append(stage)
+    return stages
+
+
+class Pace:
+    """Seconds for one unit of each kind of work, each timed when it is first asked for."""
+
+    def __init__(self, survey: Survey):
+        self.survey, self.settings, self.device = survey, survey.settings, survey.hardware.device
+        data = self.settings.data
+        self.shape = (data.channels, data.resolution, data.resolution)
+        # Only the shape of the data matters to the speed, and the data may not be prepared yet.
+        summary = DataSummary.model_construct(
+            resolution=data.resolution, channels=data.channels, classes=survey.data.classes
+        )
+        started = [start.record.recipe for start in survey.starts.values() if start]
+        self.recipe: Recipe = (
+            started[0] if started else recipe_of(self.settings, 0.1, summary, survey.hardware.precision)
+        )
+
+    @cached_property
+    def training_step(self) -> float:
+        share = needs.batch_share(self.settings)
+        hardware = replace(self.survey.hardware, bf16=self.recipe.train.precision == "bf16")
+        trainer = build_trainer(self.recipe, self.settings, hardware, share)
+        # The paper's batch would take minutes on a CPU. One micro-batch and two tell what each further one costs.
+        size, parts = trainer.micro_batch, math.ceil(share / trainer.micro_batch)
+        if parts <= 2:
+            return self._time(trainer.update, *self._batch(share))
+        one, two = (self._time(trainer.update, *self._batch(count * size)) for count in (1, 2))
+        return one + (parts - 1) * max(two - one, one / 2)
+
+    @cached_property
+    def sampling_pass(self) -> float:
+        network = UNet.of(self.recipe).requires_grad_(False)
+        for weight in network.parameters():  # Zeroed layers would draw less power, and so run faster.
+            weight.add_(0.01 * torch.randn_like(weight))
+        jobs = [job for left in self.survey.cells_left.values() for job in left]
+        passes = count_passes(jobs) * ranks.COUNT // needs.rank_count(self.settings)
+        sampler = Sampler(network, self.recipe.plan, self.settings, self.survey.sampling_hardware, passes)
+        job, size = self.survey.jobs[0].model_copy(update={"w": 1, "T": TIMED_T}), sampler.batch_size
+        labels = self._batch(size)[1].cpu()
+        return self._time(lambda: list(draw(sampler.network, job, labels, size))) / (2 * size * TIMED_T)
+
+    @cached_property
+    def extracted_image(self) -> float:
+        extractor = self.survey.extractor
+        pixels = self._batch(4 * extractor.batch_size)[0]
+        return self._time(extractor.tally, [pixels], seconds=1) / len(pixels)
+
+    @cached_property
+    def classifier_step(self) -> float:
+        channels, resolution, _ = self.shape
+        network = Classifier(resolution=resolution, image_channels=channels, num_classes=self.survey.data.classes)
+        update = classifier.updater(network.to(self.device), classifier.MOST_STEPS)
+        return self._time(update, *self._batch(classifier.BATCH_SIZE), seconds=1)
+
+    def _batch(self, size: int) -> tuple[Tensor, Tensor]:
+        pixels = torch.randint(256, (size, *self.shape), dtype=torch.uint8, device=self.device)
+        return pixels, torch.randint(self.survey.data.classes, (size,), device=self.device)
+
+    def _time(self, work: Callable[..., object], *arguments: object, seconds: float = TIMED_SECONDS) -> float:
+        def once() -> float:
+            started = time.perf_counter()
+            work(*arguments)
+            if self.device.type == "cuda":
+                torch.cuda.synchronize()
+            return time.perf_counter() - started
+
+        once()  # The first call compiles, and picks kernels.
+        timings = [once() for _ in range(FEWEST_TIMINGS)]
+        while sum(timings) < seconds:
+            timings.append(once())
+        return statistics.fmean(timings)

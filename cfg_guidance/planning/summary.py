@@ -1,0 +1,51 @@
+"""What `cfg plan` prints."""
+
+import rich.box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from cfg_guidance.data.convert import refuse_unreadable
+from cfg_guidance.planning.needs import rank_count
+from cfg_guidance.planning.pace import Stage
+from cfg_guidance.planning.survey import Survey
+from cfg_guidance.runtime.console import say
+from cfg_guidance.runtime.disk import free_disk, gigabytes
+from cfg_guidance.runtime.memory import free_memory
+
+
+def print_inputs(survey: Survey) -> None:
+    data, settings = survey.data, survey.settings
+    for images in survey.unprepared:
+        refuse_unreadable(images.problems, images.data)
+    if data.dataset:
+        data.dataset.verify()
+    state = "in the cache, and intact" if data.dataset else "not prepared yet"
+    say(f"Data: {data.name} ({data.count:,} images, {data.classes:,} classes), {state}")
+    say(f"Extractor: {survey.extractor.summary.name}")
+    say(f"Reference: {settings.reference or 'the training data'}")
+    say(f"Memory: {gigabytes(free_memory(survey.hardware.device))} free on {survey.hardware.device}")
+    say(f"Disk: {gigabytes(free_disk(settings.runs_dir))} free for {settings.runs_dir}")
+
+
+def print_stages(survey: Survey, stages: list[Stage]) -> None:
+    passes, seconds, disk = (sum(getattr(stage, key) for stage in stages) for key in ("passes", "seconds", "disk"))
+    headings = ["Done", "Left", "Network passes", "Hours", "", "Disk"]
+    table = Table("Stage", *(Column(each, justify="right") for each in headings), box=rich.box.HORIZONTALS)
+    table.show_edge = False
+    for stage in [*stages, Stage("Total", "", "", passes, seconds, disk)]:
+        costs = [f"{stage.passes:,}", f"{stage.seconds / 3600:,.3f}", _duration(stage.seconds), gigabytes(stage.disk)]
+        shown = [stage.passes, stage.seconds, stage.seconds, stage.disk]
+        row = [stage.name, stage.done, stage.left, *(cost * bool(n) for cost, n in zip(costs, shown, strict=True))]
+        table.add_row(*map(Text, row), end_section=stage is stages[-1])
+    Console(width=1000).print("", table, "", sep="\n")
+    if not any(survey.cells_left.values()):
+        say("The table is complete.")
+    elif (count := rank_count(survey.settings)) > 1:
+        say(f"The times are for {count} devices like this one, and leave out their exchange of gradients.")
+
+
+def _duration(seconds: float) -> str:
+    units = [("days", 86400), ("h", 3600), ("min", 60)]
+    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("s", 1))
+    return f"{seconds / size:,.1f} {unit}"

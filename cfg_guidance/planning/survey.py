@@ -1,0 +1,162 @@
+"""Where a table stands: its inputs, checked, and how much of each stage is done. It does none of the work."""
+
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import cast
+
+from cfg_guidance.data.cache import Dataset
+from cfg_guidance.data.convert import convert_all
+from cfg_guidance.data.prepare import Origin
+from cfg_guidance.evaluation.choice import load_extractor
+from cfg_guidance.evaluation.classifier import classifier_path, untrained_classifier
+from cfg_guidance.evaluation.extractor import Extractor
+from cfg_guidance.evaluation.reference import RealImages, Reference, reference_bytes
+from cfg_guidance.evaluation.statistics_file import StatisticsFile, holds_statistics
+from cfg_guidance.evaluation.sweep import cell_bytes, scoring_jobs
+from cfg_guidance.networks.plan import plan_unet
+from cfg_guidance.planning import needs
+from cfg_guidance.runtime import memory
+from cfg_guidance.runtime.device import Hardware, choose_hardware
+from cfg_guidance.runtime.disk import require_disk
+from cfg_guidance.runtime.records import Sampling
+from cfg_guidance.runtime.shards import items_saved
+from cfg_guidance.runtime.store import Run, cache_folder
+from cfg_guidance.settings import DataSettings, Settings
+from cfg_guidance.training.recipe import refuse_other_data
+from cfg_guidance.training.runs import find_data, find_starts
+
+TRIED_PICTURES = 200
+
+
+def whole_table(settings: Settings) -> Settings:
+    """With every column of the table, unless the command names some."""
+    columns = {} if settings.was_typed(settings.table.columns) else {settings.table.columns: settings.table.values}
+    return settings.with_typed({"p_uncond": settings.p_uncond} | columns)
+
+
+@dataclass(frozen=True)
+class Images:
+    """A set of images, in the cache or still to be prepared."""
+
+    name: str
+    count: int
+    classes: int
+    data: DataSettings
+    dataset: Dataset | None
+    seconds_each: float = 0
+    """To prepare an image on one core, as the first few took."""
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def cached(cls, dataset: Dataset, data: DataSettings) -> "Images":
+        return cls(dataset.summary.source, dataset.summary.images, dataset.summary.classes, data, dataset)
+
+    @classmethod
+    def at(cls, origin: Origin) -> "Images":
+        if dataset := origin.cached():
+            return cls.cached(dataset, origin.data)
+        with origin.source() as source:
+            started = time.perf_counter()
+            tried = list(convert_all(islice(source.pictures, TRIED_PICTURES), TRIED_PICTURES, origin.data))
+            seconds = (time.perf_counter() - started) / max(len(tried), 1)
+        return cls(
+            origin.name,
+            source.size,
+            len(source.classes.names),
+            origin.data,
+            None,
+            seconds,
+            [image.problem for image in tried if image.problem],
+        )
+
+    @property
+    def bytes_left(self) -> int:
+        return 0 if self.dataset else self.count * self.data.channels * self.data.resolution**2
+
+
+class Survey:
+    def __init__(self, settings: Settings, hardware: Hardware):
+        self.settings, self.hardware, self.cache = settings, hardware, cache_folder(settings)
+        self.sampling_hardware = choose_hardware(settings, settings.precision)
+        self.plan = plan_unet(settings.model, settings.data.resolution)
+        self.jobs = scoring_jobs(settings, self.sampling_hardware, min(settings.p_uncond))
+        self.starts = find_starts(settings)
+        self.steps_left = needs.steps_left(settings, self.starts)
+        data, dataset = find_data(settings, self.starts)
+        self.data = Images.cached(dataset, data) if dataset else Images.at(Origin(data, self.cache))
+        for p_uncond, start in self.starts.items():
+            if start and self.data.dataset:
+                refuse_other_data(Run.at(settings, p_uncond), start.record.recipe.data, self.data.dataset.summary)
+        self.classifier_left = (
+            settings.extractor.network == "classifier"
+            and not settings.extractor.weights
+            and not (self.data.dataset and classifier_path(self.cache, self.data.dataset.summary).exists())
+        )
+        self.extractor = self._load_extractor()
+        self.real, self.reference = self._find_reference()
+
+    def check_memory(self) -> None:
+        needs.check_training_memory(self.settings, self.hardware, self.starts)
+        memory.sample_batch(self.plan, self.sampling_hardware, self.settings.num_samples, self.settings.sample_batch)
+
+    def check(self) -> None:
+        self.check_memory()
+        require_disk(self.settings.runs_dir, self.bytes_left, "the rest of the table")
+
+    @property
+    def unprepared(self) -> list[Images]:
+        sets = [self.data, *([self.real] if self.real and self.real is not self.data else [])]
+        return [images for images in sets if not images.dataset]
+
+    @cached_property
+    def cells_left(self) -> dict[float, dict[Sampling, int]]:
+        """For each p_uncond, the unscored cells, and how many samples each has still to draw."""
+        left = {}
+        for p_uncond, start in self.starts.items():
+            run, left[p_uncond] = Run.at(self.settings, p_uncond), {job: job.num_samples for job in self.jobs}
+            if start and not self.steps_left[p_uncond] and self.reference and not self.classifier_left:
+                for job in self.jobs:
+                    path = run.cell_path(job, start.record, self.extractor.summary, self.reference.summary)
+                    left[p_uncond][job] -= items_saved(run.shards_of(start.record.step) / path.stem)
+                    if path.exists():
+                        del left[p_uncond][job]
+        return left
+
+    @property
+    def reference_left(self) -> int:
+        """Real images that have still to go through the extractor."""
+        if not any(self.cells_left.values()):
+            return 0
+        if self.reference:
+            return self.reference.images_left(self.settings.num_samples, self.data.classes)
+        return (self.real.count if self.real else 0) + self.settings.num_samples
+
+    @property
+    def reference_bytes(self) -> int:
+        return reference_bytes(self.reference_left, self.extractor.dimensions)
+
+    @property
+    def cell_bytes(self) -> int:
+        cells, data = sum(map(len, self.cells_left.values())), self.settings.data
+        return cell_bytes(cells, self.settings.num_samples, data.channels * data.resolution**2)
+
+    @property
+    def bytes_left(self) -> int:
+        stages = [needs.checkpoint_bytes(self.settings, self.starts), self.reference_bytes, self.cell_bytes]
+        return sum(stages) + sum(images.bytes_left for images in self.unprepared)
+
+    def _load_extractor(self) -> Extractor:
+        data, dataset = self.settings.data, self.data.dataset
+        if self.classifier_left:
+            return untrained_classifier(data.resolution, data.channels, self.data.classes, self.hardware.device)
+        return load_extractor(self.settings, self.hardware.device, lambda: cast(Dataset, dataset))
+
+    def _find_reference(self) -> tuple[Images | None, Reference | None]:
+        path, real = self.settings.reference, self.data
+        if path and holds_statistics(path):
+            return None, StatisticsFile(path, self.settings.data.resolution, self.extractor, self.cache)
+        if path:
+            real = Images.at(Origin(self.data.data.model_copy(update={"path": path}), self.cache, need_labels=False))
+        return real, RealImages(real.dataset, self.extractor, self.cache) if real.dataset else None

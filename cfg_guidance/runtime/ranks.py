@@ -1,0 +1,69 @@
+"""This process among the ranks of one command, and what they tell each other. Alone, it is rank 0 of 1."""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+LAUNCHED = "LOCAL_RANK" in os.environ
+INDEX, COUNT, LOCAL_INDEX, LOCAL_COUNT = (
+    int(os.environ.get(name, alone)) if LAUNCHED else alone
+    for name, alone in [("RANK", 0), ("WORLD_SIZE", 1), ("LOCAL_RANK", 0), ("LOCAL_WORLD_SIZE", 1)]
+)
+FIRST = INDEX == 0
+
+
+@cache
+def group(device_type: str) -> Any:
+    """The ranks, for tensors on that kind of device. All must first ask for it at the same point.
+
+    Time-outs are long, since launch/lifeline.py notices a dead rank: the first may be preparing all of ImageNet.
+    """
+    import torch.distributed as dist  # Not above: `cfg table` needs this module, and must not wait for torch.
+
+    backend, timeout = ("nccl", timedelta(hours=1)) if device_type == "cuda" else ("gloo", timedelta(days=7))
+    return dist.new_group(backend=backend, timeout=timeout)
+
+
+def share(total: int) -> range:
+    """This rank's part of `total` items."""
+    return range(total * INDEX // COUNT, total * (INDEX + 1) // COUNT)
+
+
+def from_first(work: Callable[[], Value]) -> Value:
+    """Rank 0 does the work, and every rank gets its result."""
+    results: list[Any] = [work() if FIRST else None]
+    if COUNT > 1:
+        import torch.distributed as dist
+
+        dist.broadcast_object_list(results, src=0, group=group("cpu"))
+    return results[0]
+
+
+def gather(value: Value) -> list[Value]:
+    """On rank 0, every rank's value in order. On the others, nothing."""
+    if COUNT == 1:
+        return [value]
+    import torch.distributed as dist
+
+    values: list[Any] = [None] * COUNT * FIRST
+    dist.gather_object(value, values or None, dst=0, group=group("cpu"))
+    return values
+
+
+def largest(number: int) -> int:
+    """Of all the ranks' numbers. It waits for their hosts, and not for their GPUs."""
+    if COUNT == 1:
+        return number
+    import torch
+
+    found = torch.tensor(number)
+    torch.distributed.all_reduce(found, torch.distributed.ReduceOp.MAX, group("cpu"))
+    return int(found)
+
+
+def barrier() -> None:
+    largest(0)

@@ -1,0 +1,71 @@
+"""What the first rank does between steps: when to check the loss, save a checkpoint and draw a preview."""
+
+import time
+
+from torch import Tensor
+
+from cfg_guidance.runtime.console import progress, say
+from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.records import CheckpointRecord
+from cfg_guidance.runtime.store import Run
+from cfg_guidance.runtime.tensor_files import digest_tensors
+from cfg_guidance.settings import Settings, spell
+from cfg_guidance.training.checkpoint import prune_checkpoints, save_checkpoint
+from cfg_guidance.training.monitor import Monitor
+from cfg_guidance.training.trainer import Trainer
+
+STEPS_BETWEEN_CHECKS = 10
+
+
+class Keeper:
+    def __init__(self, run: Run, trainer: Trainer, class_names: list[str], settings: Settings, hardware: Hardware):
+        self.run, self.trainer, self.class_names = run, trainer, class_names
+        self.settings, self.hardware = settings, hardware
+        self.monitor = Monitor(run, trainer)
+        self.label = f"p_uncond={spell(trainer.recipe.p_uncond)}"
+        self.bar = progress(self.label, settings.train.steps, "step", trainer.step)
+        self.saved = time.monotonic()
+
+    def after_step(self, result: Tensor, *, stopping: bool) -> None:
+        options, step, monitor = self.settings.train, self.trainer.step, self.monitor
+        monitor.pending.append(result)
+        is_last = step == options.steps
+        save_due = is_last or stopping or time.monotonic() - self.saved >= 60 * options.checkpoint_minutes
+        preview_due = options.preview_every and step % options.preview_every == 0
+        if save_due or preview_due or step % STEPS_BETWEEN_CHECKS == 0:
+            monitor.flush()
+            self.bar.set_postfix_str(f"loss {monitor.loss:.4f}", refresh=False)
+        # A spike may be the start of a divergence, whose checkpoints would push the good ones out.
+        if save_due and (is_last or not monitor.health.spiking):
+            self._save()
+            if stopping:
+                say(f"{self.label}: saved at step {step:,}")
+        elif stopping:
+            say(f"{self.label}: not saved, because the loss is spiking. The last checkpoint stands")
+        if preview_due and not stopping:
+            monitor.preview(self.settings.v)
+        self.bar.update()
+
+    def close(self) -> None:
+        self.bar.close()
+        self.monitor.close()
+
+    def _save(self) -> None:
+        averages, state = (
+            {name: value.contiguous().cpu() for name, value in tensors.items()}
+            for tensors in (self.trainer.ema.state_dict(), self.trainer.training_state())
+        )
+        record = CheckpointRecord(
+            experiment=self.settings.experiment,
+            recipe=self.trainer.recipe,
+            step=self.trainer.step,
+            class_names=self.class_names,
+            T=self.settings.T[0],
+            v=self.settings.v,
+            weights_digest=digest_tensors(averages),
+            training_digest=digest_tensors(state),
+            device=self.hardware.name,
+        )
+        save_checkpoint(self.run, record, averages, state)
+        prune_checkpoints(self.run)
+        self.saved = time.monotonic()

@@ -1,0 +1,86 @@
+"""Trains the runs that a command names, each from where it stands, on the data that they share."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from cfg_guidance.data.cache import Dataset, open_dataset
+from cfg_guidance.data.prepare import prepare
+from cfg_guidance.errors import UserError
+from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime.console import say
+from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.records import Recipe
+from cfg_guidance.runtime.store import Run, cache_folder
+from cfg_guidance.settings import DataSettings, Settings, spell
+from cfg_guidance.training.checkpoint import Checkpoint, prune_checkpoints
+from cfg_guidance.training.loop import train
+from cfg_guidance.training.recipe import recipe_of, refuse_other_data, resumable
+from cfg_guidance.training.trained import data_settings_of, last_data_path, remember
+
+Starts = dict[float, Checkpoint | None]
+"""For each p_uncond, the checkpoint that its run goes on from."""
+
+
+def find_starts(settings: Settings) -> Starts:
+    """Every run is checked before the first one starts, which may take weeks."""
+    return {p_uncond: resumable(Run.at(settings, p_uncond), settings) for p_uncond in settings.p_uncond}
+
+
+def find_data(settings: Settings, starts: Starts) -> tuple[DataSettings, Dataset | None]:
+    """With no data.path, runs go on with the data they had, and new ones take that of the runs beside them.
+
+    The data set is given too if they name one that is in the cache, since its source may be on another machine.
+    """
+    if settings.data.path or settings.was_typed("data.public"):
+        return settings.data, None
+    started = {Run.at(settings, p_uncond): start.record for p_uncond, start in starts.items() if start}
+    siblings = [run for run in Run.all_in(settings.runs_dir / settings.name) if run.checkpoints()]
+    path = last_data_path(started or siblings)
+    beside = [run.newest_record() for run in siblings if path and not path.exists()]
+    for record in filter(None, started.values() or beside):
+        data = data_settings_of(record, settings).model_copy(update={"path": path})
+        if started or data == settings.data.model_copy(update={"path": path, "skip_unreadable": data.skip_unreadable}):
+            return data, open_dataset(cache_folder(settings), record.recipe.data, record.class_names)
+    return settings.data.model_copy(update={"path": path}), None
+
+
+def train_all(settings: Settings, hardware: Hardware, starts: Starts, *, forget: bool = False) -> None:
+    """With `forget`, the runs remember this command's settings alone, and not those of earlier ones."""
+    data, dataset = find_data(settings, starts)
+    dataset = dataset or prepare(data, cache_folder(settings))
+    say(f"Data: {dataset.summary.describe()}")
+    for p_uncond, start in starts.items():
+        if start:
+            refuse_other_data(Run.at(settings, p_uncond), start.record.recipe.data, dataset.summary)
+    if not all(start and start.record.step == settings.train.steps for start in starts.values()):
+        ranks.from_first(dataset.verify)
+
+    def train_if_free(p_uncond: float) -> bool:
+        run = Run.at(settings, p_uncond)
+        with ExitStack() as held:
+            if not ranks.from_first(lambda: held.enter_context(run.training_lock())):
+                return False
+            fresh = recipe_of(settings, p_uncond, dataset.summary, hardware.precision)
+            start, recipe = ranks.from_first(lambda: _begin(run, starts[p_uncond], fresh, settings, data.path, forget))
+            if start and start.record.step == settings.train.steps:
+                say(f"p_uncond={spell(p_uncond)}: already trained for {start.record.step:,} steps")
+            else:
+                train(run, recipe, start, dataset, settings, replace(hardware, bf16=recipe.train.precision == "bf16"))
+            return True
+
+    busy = [p_uncond for p_uncond in starts if not train_if_free(p_uncond)]
+    if folders := [str(Run.at(settings, p_uncond).folder) for p_uncond in busy if not train_if_free(p_uncond)]:
+        raise UserError(f"another process is training {' and '.join(folders)}. Wait for it, or use another name=")
+
+
+def _begin(
+    run: Run, start: Checkpoint | None, fresh: Recipe, settings: Settings, data_path: Path | None, forget: bool
+) -> tuple[Checkpoint | None, Recipe]:
+    if run.checkpoints()[:1] != ([start.path] if start else []):  # Another process trained it meanwhile.
+        start = resumable(run, settings)
+    recipe = start.record.recipe if start else fresh
+    refuse_other_data(run, recipe.data, fresh.data)
+    remember(run, settings, data_path, afresh=forget or not start)
+    prune_checkpoints(run)
+    return start, recipe
