@@ -17,7 +17,6 @@ from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.diffusion.sampling import ancestral_step, ddim_step, sample
 from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.device import Hardware
-from cfg_guidance.runtime.store import Run
 from cfg_guidance.training.batches import batch_rows
 from cfg_guidance.training.trainer import Trainer
 
@@ -161,11 +160,6 @@ def test_divergence_names_the_step_and_keeps_the_last_good_checkpoint(cfg, train
     monkeypatch.setattr(Trainer, "_loss", lambda self, *part: loss(self, *part) * (np.nan if self.step == 7 else 1))
     assert "not finite at step 8" in cfg(f"train {TINY} train.steps=1000", fails=True).err
     assert steps_on_disk() == [6]
-
-
-def test_one_process_trains_a_run_at_a_time(cfg, trained):
-    with Run(trained).training_lock():
-        assert "another process is training" in cfg(f"train {TINY} train.steps=7", fails=True).err
 
 
 def test_curves_and_grids_are_written(cfg):

@@ -1,20 +1,26 @@
 """Decodes and resizes a stream of pictures on every core, holding only a few at a time."""
 
+import os
+import signal
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
+from multiprocessing import get_context
 from typing import NamedTuple
 
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count
 from PIL import UnidentifiedImageError
 
 from cfg_guidance.data.pixels import decode, to_pixels
 from cfg_guidance.data.source import Content, Picture
 from cfg_guidance.errors import UserError
+from cfg_guidance.runtime import stopping
 from cfg_guidance.settings import DataSettings
 
-CHUNK, CHUNKS_A_CORE = 64, 16
+CHUNK, CHUNKS_A_CORE = 64, 4
 WORTH_PROCESSES = 1000
 
 
@@ -31,11 +37,21 @@ def convert_all(pictures: Iterable[Picture], count: int, data: DataSettings) -> 
     """In the order of the pictures."""
     contents = ((picture.name, picture.label, _read(picture)) for picture in pictures)
     chunks = iter(lambda: list(islice(contents, CHUNK)), [])
-    cores = cpu_count() if count > WORTH_PROCESSES else 1
-    with Parallel(cores, batch_size=1) as workers:
-        # In rounds, or finished images would pile up behind a slow consumer.
-        while done := workers(delayed(_convert)(chunk, data) for chunk in islice(chunks, CHUNKS_A_CORE * cores)):
-            yield from (converted for chunk in done for converted in chunk)
+    if count <= WORTH_PROCESSES or (cores := cpu_count()) == 1:
+        yield from (converted for chunk in chunks for converted in _convert(chunk, data))
+        return
+    with ProcessPoolExecutor(cores, get_context("spawn"), _start_worker, (os.getpid(),)) as workers:
+        # A few at a time, or finished images would pile up behind a slow consumer.
+        sent = (workers.submit(_convert, chunk, data) for chunk in chunks)
+        waiting = deque(islice(sent, CHUNKS_A_CORE * cores))
+        while waiting:
+            yield from waiting.popleft().result()
+            waiting.extend(islice(sent, 1))
+
+
+def _start_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets Ctrl-C too, and winds its workers down.
+    stopping.die_with(parent)
 
 
 def refuse_unreadable(problems: list[str], data: DataSettings) -> None:

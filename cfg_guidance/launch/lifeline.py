@@ -4,7 +4,6 @@ Beside its work, each rank has a thread that trades outcomes with all the others
 fails is heard of at once, and one that is killed breaks the connection. So the work itself needs no time-outs.
 """
 
-import ctypes
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NoReturn
 
@@ -21,32 +21,30 @@ from cfg_guidance.runtime import ranks, stopping
 PULSE_SECONDS = 0.2
 # For a node that loses power or its network, and so closes no connection.
 LONGEST_SILENCE = timedelta(minutes=15)
-PR_SET_PDEATHSIG = 1
 
 
-def run_as_rank(command: Callable[[], Outcome | None]) -> None:
-    """Returns if every rank succeeds, and otherwise ends the process."""
-    if sys.platform == "linux" and "TORCHELASTIC_RUN_ID" in os.environ:
-        # torchrun's workers would outlive its `kill -9`, and keep the run locked.
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+def run_as_rank(command: Callable[[], Outcome | None]) -> NoReturn:
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        stopping.die_with(os.getppid())
     import torch.distributed as dist
 
     dist.init_process_group("gloo", timeout=LONGEST_SILENCE)
     ranks.group("cpu")  # For the work. The default group is the watcher's alone.
     own: Future[Outcome] = Future()
-    watcher = threading.Thread(target=_watch, args=[own], daemon=True)
-    watcher.start()
+    threading.Thread(target=_watch, args=[own], daemon=True).start()
     try:
         outcome = outcome_of(command)
     except Exception:
         outcome = Outcome(1, traceback.format_exc())
     with stopping.handled(lambda _: None):  # It is the watcher that ends the process now.
+        with suppress(OSError):
+            sys.stdout.flush()
         own.set_result(outcome)
-        watcher.join()
-    dist.destroy_process_group()
+        while True:
+            signal.pause()
 
 
-def _watch(own: Future[Outcome]) -> None:
+def _watch(own: Future[Outcome]) -> NoReturn:
     import torch.distributed as dist
 
     outcomes: list[Any] = [None] * ranks.COUNT
@@ -63,8 +61,9 @@ def _watch(own: Future[Outcome]) -> None:
         except RuntimeError:
             advice = "which was killed, perhaps for want of memory, or lost its node. The same command goes on"
             _leave(Outcome(1, "" if any(o and o.status for o in outcomes) else f"lost contact with a rank, {advice}"))
+    _leave(Outcome())
 
 
 def _leave(outcome: Outcome) -> NoReturn:
-    """The main thread may be deep in a collective that will never end. Every file is written whole or not at all."""
+    """With no tidying up: the main thread may be in an endless collective, and gloo can abort as it closes."""
     os._exit(outcome.report())

@@ -52,6 +52,9 @@ def submit(verb: str, arguments: list[str], jobs: list[Settings], overrides: lis
 def _pieces(verb: str, settings: Settings) -> list[list[str]]:
     """The overrides that narrow a command down to each of its jobs."""
     if verb == "train":
+        from cfg_guidance.training.runs import find_starts
+
+        find_starts(settings)  # What it refuses should not wait in the queue first.
         return [[f"p_uncond={spell(p_uncond)}"] for p_uncond in settings.p_uncond]
     if verb != "sweep":
         return [[]]

@@ -17,7 +17,7 @@ WARNING = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
 def run_task(argv: list[str]) -> Outcome:
     job = submitit.JobEnvironment()
     submitit.helpers.TorchDistributedEnvironment().export(set_cuda_visible_devices=False, overwrite=True)
-    if job.cluster == "local":
+    if job.num_nodes == 1:
         os.environ["MASTER_ADDR"] = "127.0.0.1"
     requeue: Any = signal.getsignal(WARNING)  # submitit's handler, which would not wait for a save.
     received: list[int] = []
@@ -37,5 +37,5 @@ def run_task(argv: list[str]) -> Outcome:
     if not status:
         return Outcome()
     log = job.paths.stderr if job.paths.stderr.exists() else job.paths.stdout
-    _, found, said = log.read_text(errors="replace").rpartition("error: ")
+    _, found, said = f"\n{log.read_text(errors='replace')}".rpartition("\nerror: ")
     return Outcome(1, f"{said.strip() if found else f'it ended with status {status}'} ({log})")

@@ -53,7 +53,7 @@ def price(survey: Survey) -> list[Stage]:
     unfinished = [p_uncond for p_uncond, steps in survey.steps_left.items() if steps]
     for p_uncond, steps in survey.steps_left.items():
         stage = Stage(
-            f"Train p_uncond={spell(p_uncond)}", f"{settings.train.steps - steps:,} steps", f"{steps:,} steps"
+            f"Train p_uncond={spell(p_uncond)}", _count(settings.train.steps - steps, "step"), _count(steps, "step")
         )
         if steps:
             previews = steps // settings.train.preview_every if settings.train.preview_every else 0
@@ -65,7 +65,7 @@ def price(survey: Survey) -> list[Stage]:
 
     if survey.classifier_left:
         steps = classifier.steps_for(survey.data.count)
-        stages.append(Stage("Scoring classifier", "", f"{steps:,} steps", 0, steps * pace.classifier_step))
+        stages.append(Stage("Scoring classifier", "", _count(steps, "step"), 0, steps * pace.classifier_step))
     if real := survey.reference_left:
         seconds = real * pace.extracted_image / count
         stages.append(Stage("Reference", "", f"{real:,} images", 0, seconds, survey.reference_bytes))
@@ -73,7 +73,7 @@ def price(survey: Survey) -> list[Stage]:
     cells = sum(map(len, survey.cells_left.values()))
     for p_uncond, left in survey.cells_left.items():
         stage = Stage(
-            f"Sweep p_uncond={spell(p_uncond)}", f"{len(survey.jobs) - len(left)} cells", f"{len(left)} cells"
+            f"Sweep p_uncond={spell(p_uncond)}", _count(len(survey.jobs) - len(left), "cell"), _count(len(left), "cell")
         )
         if left:
             passes = sum(samples * job.T * passes_per_step(job.w) for job, samples in left.items())
@@ -81,6 +81,10 @@ def price(survey: Survey) -> list[Stage]:
             stage = stage._replace(passes=passes, seconds=seconds / count, disk=survey.cell_bytes * len(left) // cells)
         stages.append(stage)
     return stages
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 class Pace:
@@ -127,20 +131,20 @@ class Pace:
     def extracted_image(self) -> float:
         extractor = self.survey.extractor
         pixels = self._batch(4 * extractor.batch_size)[0]
-        return self._time(extractor.tally, [pixels], seconds=1) / len(pixels)
+        return self._time(extractor.tally, [pixels], share=1 / 3) / len(pixels)
 
     @cached_property
     def classifier_step(self) -> float:
         channels, resolution, _ = self.shape
         network = Classifier(resolution=resolution, image_channels=channels, num_classes=self.survey.data.classes)
         update = classifier.updater(network.to(self.device), classifier.MOST_STEPS)
-        return self._time(update, *self._batch(classifier.BATCH_SIZE), seconds=1)
+        return self._time(update, *self._batch(classifier.BATCH_SIZE), share=1 / 3)
 
     def _batch(self, size: int) -> tuple[Tensor, Tensor]:
         pixels = torch.randint(256, (size, *self.shape), dtype=torch.uint8, device=self.device)
         return pixels, torch.randint(self.survey.data.classes, (size,), device=self.device)
 
-    def _time(self, work: Callable[..., object], *arguments: object, seconds: float = TIMED_SECONDS) -> float:
+    def _time(self, work: Callable[..., object], *arguments: object, share: float = 1) -> float:
         def once() -> float:
             started = time.perf_counter()
             work(*arguments)
@@ -150,6 +154,6 @@ class Pace:
 
         once()  # The first call compiles, and picks kernels.
         timings = [once() for _ in range(FEWEST_TIMINGS)]
-        while sum(timings) < seconds:
+        while sum(timings) < share * TIMED_SECONDS:
             timings.append(once())
         return statistics.fmean(timings)

@@ -1,12 +1,16 @@
 """Signals that ask a command to stop: at once where nothing is unsaved, and otherwise when it has been saved."""
 
+import ctypes
+import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 # Schedulers warn with USR1 or USR2. HUP is a closed terminal.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+PR_SET_PDEATHSIG = 1
 
 
 class Stopped(KeyboardInterrupt):
@@ -56,6 +60,14 @@ def deferral() -> Iterator[Callable[[], int]]:
     finally:
         _state.deferring = False
     check()
+
+
+def die_with(parent: int) -> None:
+    """A worker would otherwise outlive its parent's `kill -9`, holding locks and the terminal."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
 
 
 def check() -> None:

@@ -34,7 +34,7 @@ def save_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, 
         try:
             save_file({name: value.detach().contiguous() for name, value in tensors.items()}, partial, metadata)
         except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from error
+            raise OSError(f"cannot write {path}: {str(error).rpartition('error: ')[2]}") from error
 
 
 def save_sealed(path: Path, tensors: Tensors, identity: str) -> None:

@@ -1,6 +1,7 @@
 """A model in training: its weights, their moving average, Adam, and the step that moves all three."""
 
 import copy
+import warnings
 from contextlib import nullcontext
 
 import torch
@@ -33,6 +34,7 @@ class Trainer:
         """From here on, `update` takes this rank's share of each batch."""
         if ranks.COUNT > 1:
             torch._dynamo.config.optimize_ddp = False  # Blocks compile one by one, so gradients already leave early.
+            warnings.filterwarnings("ignore", "Grad strides do not match")  # They differ only on axes of length 1.
             group = ranks.group(self.device.type)
             self.shared = DistributedDataParallel(self.model, process_group=group, gradient_as_bucket_view=True)
 

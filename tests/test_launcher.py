@@ -1,0 +1,90 @@
+"""Through Hydra's submitit launcher: its local executor always, and with `make slurm-check` a real Slurm."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import TINY, table_rows
+from processes import RUN, contents, finish, start, wait_for, wait_for_training
+
+from cfg_guidance.runtime.store import Run
+
+LOCAL, SLURM = "hydra/launcher=submitit_local", "hydra/launcher=submitit_slurm"
+NOISY = f"{TINY} model.dropout=0.2"
+WHOLE = Run(Path("runs/whole/p_uncond_0.1"))
+
+
+def logs():
+    return "".join(path.read_text() for path in Path("runs/digits/jobs").glob("*/*_log.*"))
+
+
+def test_a_warned_job_saves_is_requeued_and_ends_as_an_unbroken_one(cfg):
+    line = f"train {NOISY} train.steps=60"
+    command = start(f"{line} train.preview_every=15 {LOCAL}")
+    wait_for_training()
+    (controller,) = psutil.Process(command.pid).children()
+    controller.children()[0].send_signal(signal.SIGUSR2)
+    assert "Every job has finished" in finish(command)
+    step = int(logs().split("saved at step ")[1].split()[0])
+    assert f"steps {step + 1} to 60" in logs()
+    cfg(f"{line} name=whole")
+    assert contents() == contents(WHOLE)
+
+
+def test_a_sweep_is_a_job_a_cell_and_a_failed_job_gives_its_message(cfg, trained):
+    output = finish(start(f"sweep w=0,1 reference=nowhere {LOCAL}"), 1)
+    assert "1: cfg sweep p_uncond=0.1 train.steps=6 w=1 T=4 seed=0 'reference=" in output
+    assert f"error: job 0 failed: {Path('nowhere').absolute()} does not exist" in output
+    assert "Traceback" not in output
+
+
+@pytest.mark.parametrize(
+    ("overrides", "named"),
+    [
+        ("hydra/launcher=slurm", "submitit_slurm"),
+        ("hydra.launcher.timeout_min=5", "timeout_min"),
+        (f"{SLURM} hydra.launcher.timeout_min=3", "requeued for ever"),
+        (f"{SLURM} hydra.launcher.timeout_min=soon", "soon"),
+        (f"{SLURM} hydra.launcher.partiton=gpu", "partiton"),
+        (f"{SLURM} train.steps=5", "Use train.steps=6"),
+    ],
+)
+def test_what_a_job_would_refuse_is_refused_before_it_queues(cfg, trained, overrides, named):
+    assert named in cfg(f"train {TINY} {overrides}", fails=True).err
+    assert not Path("runs/digits/jobs").exists()
+
+
+@pytest.mark.slurm
+def test_slurm_trains_three_models_and_scores_their_cells_as_arrays(cfg):
+    assert "Sending 3 jobs" in finish(start(f"train {TINY} p_uncond=0.1,0.2,0.5 T=4 num_samples=40 {SLURM}"))
+    assert "Sending 6 jobs" in finish(start(f"sweep w=0,1 {SLURM}"))
+    assert len({path.name.split("_")[0] for path in Path("runs/digits/jobs").glob("*_*/")}) == 2
+    cfg("table")
+    assert len(table_rows()) == 6
+    assert "refused the jobs" in finish(start(f"sweep w=2 {SLURM} hydra.launcher.partition=none"), 1)
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_slurm_requeues_a_job_at_its_time_limit_and_it_ends_as_an_unbroken_one(cfg, monkeypatch, nodes):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    line = f"train {NOISY} train.preview_every=0"
+    limits = f"hydra.launcher.nodes={nodes} hydra.launcher.timeout_min=2 hydra.launcher.signal_delay_s=30"
+    command = start(f"{line} train.steps=1000000 {SLURM} {limits}")
+    wait_for(lambda: "Requeued job" in logs() or RUN.checkpoints())
+    wait_for(lambda: f"steps {contents()[0] + 1:,} to" in logs())
+    first = contents()[0]
+    wait_for(lambda: len(list(RUN.folder.glob("tensorboard/*"))) == 2)
+    wait_for(lambda: min(path.stat().st_size for path in RUN.folder.glob("tensorboard/*")) > 1000)
+    subprocess.run(["scancel", "--name=cfg-digits"], check=True)
+    wait_for(lambda: not subprocess.getoutput("squeue --noheader"))
+    command.send_signal(signal.SIGINT)
+    assert "Stopped waiting" in finish(command, 130)
+    assert "Stopped by SIGUSR2" in logs()
+    assert "Stopped by SIGTERM" in logs()
+    assert contents()[0] > first
+
+    finish(start(f"{line} train.steps={contents()[0]} name=whole devices={nodes}"))
+    assert contents() == contents(WHOLE)
