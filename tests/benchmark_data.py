@@ -1,4 +1,7 @@
-"""`make bench-data`: `cfg prepare` beside a plain Pillow loop, its memory as data grows, the loader, the reference."""
+"""`make bench-data`: `cfg prepare` beside a plain Pillow loop, its memory as data grows, and the loader.
+
+`reference` adds the memory of ImageNet-sized statistics. `cell` measures a cell's memory as N grows, and nothing else.
+"""
 
 import io
 import os
@@ -74,6 +77,20 @@ def run(*command, cores=None):
     return time.perf_counter() - started, usage.ru_maxrss / 1000
 
 
+def cell_memory(scratch):
+    """At 64 px, where 50,000 samples take 614 MB and their 74 features and logits 15 MB."""
+    keys = [
+        *["experiment=imagenet64_small", "extractor=classifier", "model.channels=4", "model.multipliers=[1,1,1,1]"],
+        *["model.head_channels=4", "model.attention=[8]", "train.steps=1", "train.batch_size=4", "T=2", "w=0", "device=cpu"],
+        f"data.path={write_folders(scratch / 'few', 200, (64, 64))}",
+        f"runs_dir={scratch / 'runs'}",
+    ]
+    run("-m", "cfg_guidance", "reproduce", *keys, "p_uncond=0.1", "num_samples=10")
+    for count in (5_000, 50_000):
+        peak = run("-m", "cfg_guidance", "sweep", *keys, f"num_samples={count}")[1]
+        print(f"a cell of {count:,} samples: peak {peak:.0f} MB", flush=True)
+
+
 def main(scratch):
     def prepare(path, *more, cores=None):
         keys = ["experiment=imagenet64", f"data.path={path}", f"runs_dir={tempfile.mkdtemp(dir=scratch)}", *more]
@@ -97,4 +114,4 @@ def main(scratch):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+        (cell_memory if "cell" in sys.argv else main)(Path(folder))

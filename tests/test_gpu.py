@@ -9,6 +9,7 @@ from helpers import perturb, recipe_for, relative_error, settings_for, table_row
 from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.evaluation.inception import load_inception
 from cfg_guidance.networks.unet import UNet
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware, choose_hardware
 from cfg_guidance.training.trainer import Trainer
 
@@ -96,3 +97,19 @@ def test_a_batch_that_does_not_fit_gets_one_message(cfg):
     outcome = cfg("train experiment=imagenet64 data.path=images train.micro_batch=2048 compile=false", fails=True)
     assert "out of memory" in outcome.err
     assert "train.micro_batch" in outcome.err
+
+
+def test_gradients_pass_through_nccl_unchanged(cuda, monkeypatch, tmp_path):
+    """One GPU allows only a group of one, which still runs DDP's buckets and NCCL around compiled blocks."""
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    moments = []
+    for joined in (False, True):
+        trainer = Trainer(recipe_for("train.batch_size=8"), Hardware(cuda, False, False), micro_batch=4)
+        perturb(trainer.model).compile_blocks()
+        with monkeypatch.context() as patched:
+            patched.setattr(ranks, "COUNT", 1 + joined)
+            trainer.join_ranks()
+        trainer.update(textures(8, 8, 0)[:, :1].to(cuda), torch.arange(8, device=cuda))
+        moments.append(torch.cat([state["exp_avg"].flatten() for state in trainer.optimizer.state.values()]))
+    torch.distributed.destroy_process_group()
+    assert relative_error(*moments) < 1e-3
