@@ -1,158 +1,238 @@
-"""`make bench`: our guided sampling and training step beside diffusers' UNet2DModel of the same architecture.
+"""`make bench`: `cfg sample` and `cfg train` beside diffusers' UNet2DModel of the same architecture, and the peak.
 
 Takes cfg's own key=value settings; the default is experiment=imagenet64. `sampling` or `training` runs that half.
+Each contender has a process of its own. Ours is the real command on a full-length job, ended after a few steps.
 """
 
+import contextlib
+import io
 import multiprocessing
 import resource
 import statistics
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
 
+import psutil
 import torch
-from diffusers.models.attention_processor import Attention
-from diffusers.models.resnet import ResnetBlock2D
-from helpers import perturb, recipe_for, settings_for
-from peer import as_model, peer_of
+import torch.nn.functional as F
+from helpers import perturb, recipe_for, settings_for, write_classes
+from torch.utils.flop_counter import FlopCounterMode
 
+from cfg_guidance import cli
 from cfg_guidance.diffusion.loss import denoising_loss
 from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.diffusion.pixels import from_uint8
+from cfg_guidance.evaluation import generate
 from cfg_guidance.evaluation.generate import draw
 from cfg_guidance.networks.unet import UNet
+from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.device import choose_hardware
-from cfg_guidance.runtime.records import Sampling
+from cfg_guidance.runtime.records import CheckpointRecord, Sampling
+from cfg_guidance.runtime.store import Run
+from cfg_guidance.runtime.tensor_files import digest_tensors
+from cfg_guidance.training.checkpoint import save_checkpoint
 from cfg_guidance.training.trainer import Trainer
 
-JOBS = {"sampling": "passes/s", "training": "images/s"}
-CONTENDERS = ["diffusers stock", "diffusers tuned", "cfg"]
-REPEATS, T = 3, 4
+UNITS = {"sampling": "passes/s", "training": "images/s"}
+CONTENDERS = STOCK, *TUNED, OURS = "diffusers stock", "diffusers tuned, eager", "diffusers tuned, compiled", "cfg"
+HEADINGS = "   ÷ stock  ÷ tuned  of peak  start-up  compile   memory"
+WARM_UP, FEWEST_TIMINGS, TIMED_SECONDS = 2, 5, 10
 
 
-class Peer(torch.nn.Module):
-    """Stock is eager, in fp16 on a GPU and fp32 on a CPU. Tuned takes our precision, channels-last and compile."""
-
-    def __init__(self, recipe, hardware, *, tuned, training):
-        super().__init__()
-        self.unet, self.compiled = peer_of(recipe).to(hardware.device).train(training), False
-        self.null_label = recipe.data.classes
-        self.image_shape = (recipe.data.channels, recipe.data.resolution, recipe.data.resolution)
-        if tuned:
-            self.dtype = torch.bfloat16 if hardware.bf16 else torch.float32
-            self.unet.to(memory_format=torch.channels_last)
-            torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
-            for block in self.unet.modules():
-                if isinstance(block, ResnetBlock2D | Attention) and hardware.compile is not False:
-                    block.compile(dynamic=False)
-        else:
-            self.dtype = torch.float16 if hardware.device.type == "cuda" else torch.float32
-        self.train(training)
-        if not training:
-            torch.nn.Module.to(self.unet, self.dtype)
-
-    def forward(self, z, logsnr, c):
-        mixed = self.training and self.dtype != torch.float32
-        with torch.autocast(z.device.type, self.dtype, enabled=mixed):
-            return as_model(self.unet)(z if self.training else z.to(self.dtype), logsnr, c).float()
+class Result(NamedTuple):
+    step_seconds: float
+    start_up: float
+    first_steps: float
+    """What the warm-up took beyond its steps, which is mostly compiling."""
+    peak_bytes: float
 
 
-def sampling(contender, recipe, hardware, batch):
-    if contender == "cfg":
-        network = perturb(UNet.of(recipe)).place(hardware.device, bf16=hardware.bf16).freeze()
-        if hardware.compile is not False:
-            network.compile_blocks()
-    else:
-        network = Peer(recipe, hardware, tuned="tuned" in contender, training=False)
-    job = Sampling(guidance="cfg", w=1, sampler="ancestral", T=T, v=0.3, num_samples=batch, seed=0, precision="")
-    return lambda: list(draw(network, job, torch.arange(batch) % 10, batch)), 2 * batch * T
+class Finished(BaseException):
+    pass
 
 
-def training(contender, recipe, hardware, batch):
-    shape = (batch, recipe.data.channels, recipe.data.resolution, recipe.data.resolution)
-    pixels = torch.randint(256, shape, dtype=torch.uint8, device=hardware.device)
-    positions = torch.arange(batch, device=hardware.device)
-    if contender == "cfg":
-        trainer = Trainer(recipe, hardware, batch)
-        perturb(trainer.model)
-        if hardware.compile is not False:
-            trainer.model.compile_blocks()
-        return lambda: trainer.update(pixels, positions % 10), batch
+class Clock:
+    """Called before each step. After the warm-up it waits for its turn, times some steps, and ends the work."""
 
-    peer = Peer(recipe, hardware, tuned="tuned" in contender, training=True)
-    weights = list(peer.parameters())
+    def __init__(self, device, all_warm, turn):
+        self.device, self.all_warm, self.turn = device, all_warm, turn
+        # Waiting for a GPU at every step would hide how far the host runs ahead of it.
+        self.stride, self.calls, self.times = 4 if device.type == "cuda" else 1, 0, []
+
+    def __call__(self):
+        if self.calls == 0:
+            self.start_up = time.time() - psutil.Process().create_time()
+            self.started = self.now()
+        if self.calls == WARM_UP:
+            self.warm_up = self.now() - self.started
+            torch.cuda.empty_cache()
+            self.all_warm.wait()
+            self.turn.acquire()
+        if self.calls >= WARM_UP and (self.calls - WARM_UP) % self.stride == 0:
+            self.times.append(self.now())
+            if len(self.times) > FEWEST_TIMINGS and self.times[-1] - self.times[0] > TIMED_SECONDS:
+                raise Finished
+        self.calls += 1
+
+    def now(self):
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def before(self, owner, name):
+        original = getattr(owner, name)
+        return patch.object(owner, name, lambda *args, **named: self() or original(*args, **named))
+
+    def result(self):
+        step = statistics.median(b - a for a, b in pairwise(self.times)) / self.stride
+        on_host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = torch.cuda.max_memory_allocated() if self.device.type == "cuda" else on_host
+        return Result(step, self.start_up, max(0, self.warm_up - WARM_UP * step), peak)
+
+
+def command(line):
+    with contextlib.redirect_stdout(io.StringIO()):
+        cli.dispatch(line.split())
+
+
+def sampling(contender, line, hardware, batch, clock, scratch):
+    with clock.before(generate, "ancestral_step"):
+        if contender == OURS:
+            checkpoint = Run(scratch).checkpoints()[0]
+            command(f"sample {line} checkpoint={checkpoint} num_samples=50000 sample_batch={batch} out={scratch}/x.npz")
+        network = peer(contender, line, hardware, training=False)
+        job = Sampling(guidance="cfg", w=1, sampler="ancestral", T=256, v=0.3, num_samples=0, seed=0, precision="")
+        for _ in draw(network, job, torch.arange(10**6) % 10, batch):
+            pass
+
+
+def training(contender, line, hardware, batch, clock, scratch):
+    if contender == OURS:
+        with clock.before(Trainer, "update"):
+            job = f"train.batch_size={batch} train.micro_batch={batch} train.preview_every=0"
+            command(f"train {line} {job} data.path={scratch}/images runs_dir={scratch}/runs")
+    network = peer(contender, line, hardware, training=True)
+    pixels = torch.randint(256, (batch, *network.image_shape), dtype=torch.uint8, device=hardware.device)
+    positions, weights = torch.arange(batch, device=hardware.device), list(network.parameters())
     averages = [weight.detach().clone() for weight in weights]
-    optimizer = torch.optim.Adam(weights, 1e-5, fused=("tuned" in contender) or None)
-
-    def step():
+    optimizer = torch.optim.Adam(weights, 1e-5, fused=(contender != STOCK) or None)
+    while True:
+        clock()
         noise = Noise(0, Purpose.TRAINING, positions)
-        denoising_loss(peer, from_uint8(pixels), positions % 10, noise, p_uncond=0.1, null_label=10).backward()
+        denoising_loss(network, from_uint8(pixels), positions % 10, noise, p_uncond=0.1, null_label=10).backward()
         torch.nn.utils.clip_grad_norm_(weights, 1)
         optimizer.step()
         optimizer.zero_grad()
         with torch.no_grad():
             torch._foreach_lerp_(averages, weights, 1e-4)
 
-    return step, batch
+
+def peer(contender, line, hardware, *, training):
+    from peer import Peer  # Late, so that diffusers counts in neither our start-up nor our memory.
+
+    compiled = "compiled" in contender
+    return Peer(recipe_for(line), hardware, tuned=contender != STOCK, compiled=compiled, training=training)
 
 
-def seconds(work, device, times=1):
-    started = time.perf_counter()
-    for _ in range(times):
-        work()
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return (time.perf_counter() - started) / times
-
-
-def measure(job, contender, line, all_compiled, turn):
-    """(rate, seconds of the first call, peak GB)"""
-    settings, recipe = settings_for(line), recipe_for(line)
-    hardware = choose_hardware(settings, settings.precision)
-    device, on_gpu = hardware.device, hardware.device.type == "cuda"
-    batch = min(512, max(2, int((2.3e9 if on_gpu else 1.5e7) / sum(recipe.plan.activations))))
-    batch = settings.sample_batch or 2 ** (batch.bit_length() - 1)
-    try:
-        work, count = {"sampling": sampling, "training": training}[job](contender, recipe, hardware, batch)
-        # Stock has nothing to compile, and would only take the others' memory.
-        first = 0 if "stock" in contender else seconds(work, device)
-        print(f"{job}, {contender}: ready", file=sys.stderr, flush=True)
-        torch.cuda.empty_cache()
-    finally:
-        if all_compiled.wait() == 0:
-            print("Timing", file=sys.stderr, flush=True)
-    with turn:
-        seconds(work, device)
-        rate = count / statistics.median(seconds(work, device, 3 if on_gpu else 1) for _ in range(REPEATS))
-        peak = (
-            torch.cuda.max_memory_allocated() if on_gpu else 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        )
-        del work
-        torch.cuda.empty_cache()
-    return rate, first, peak / 1e9, batch
-
-
-def main():
-    line = " ".join(["experiment=imagenet64", *(word for word in sys.argv[1:] if word not in JOBS)])
+def measure(job, contender, line, batch, scratch, all_warm, turn):
     settings = settings_for(line)
     hardware = choose_hardware(settings, settings.precision)
+    clock = Clock(hardware.device, all_warm, turn)
+    try:
+        {"sampling": sampling, "training": training}[job](contender, line, hardware, batch, clock, scratch)
+    except Finished:
+        return clock.result()
+    except BaseException:
+        all_warm.abort()
+        raise
+    finally:
+        if clock.times:
+            turn.release()
+
+
+def write_inputs(line, scratch):
+    """A checkpoint of random weights, and a few images. Returns the operations in one pass of diffusers' network."""
+    from peer import as_model, peer_of
+
+    settings, recipe = settings_for(line), recipe_for(line)
+    write_classes(scratch / "images", classes="0123456789", side=recipe.data.resolution)
+    weights = {name: value.contiguous() for name, value in perturb(UNet.of(recipe)).state_dict().items()}
+    record = CheckpointRecord(
+        experiment=settings.experiment, recipe=recipe, step=1, class_names=list("0123456789"), T=256, v=0.3,
+        weights_digest=digest_tensors(weights), training_digest="", device="",
+    )  # fmt: skip
+    save_checkpoint(Run(scratch), record, weights, {})
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        side = recipe.data.resolution
+        as_model(peer_of(recipe))(torch.ones(1, recipe.data.channels, side, side), torch.ones(1), torch.ones(1).long())
+    return counter.get_total_flops()
+
+
+def peaks(line):
+    """Operations a second, of the best of several large convolutions and matrix products."""
+    settings = settings_for(line)
+    hardware = choose_hardware(settings, settings.precision)
+    like = {"device": hardware.device, "dtype": torch.bfloat16 if hardware.bf16 else torch.float32}
+    clock, scale = Clock(hardware.device, None, None), 16 if hardware.device.type == "cuda" else 1
+
+    def rate(operations, function, *inputs):
+        times = [clock.now()] + [(function(*inputs), clock.now())[1] for _ in range(20)]
+        return operations / min(b - a for a, b in pairwise(times))
+
+    def convolution(channels, side):
+        shapes = (8 * scale, channels, side, side), (channels, channels, 3, 3)
+        x, weight = (torch.randn(shape, **like).contiguous(memory_format=torch.channels_last) for shape in shapes)
+        return rate(2 * 9 * channels * x.numel(), F.conv2d, x, weight, None, 1, 1)
+
+    def product(side):
+        return rate(2 * side**3, torch.mm, *torch.randn(2, side, side, **like))
+
+    return max(convolution(192, 64), convolution(384, 32)), max(product(1024 * scale), product(2048 * min(scale, 4)))
+
+
+def batch_for(job, settings, recipe, hardware):
+    if job == "sampling":
+        return memory.sample_batch(recipe.plan, hardware, 2**16, settings.sample_batch)
+    # All the contenders' steps have to fit, and stock diffusers takes twice our memory.
+    most = int((2.3e9 if hardware.device.type == "cuda" else 3e8) / sum(recipe.plan.activations))
+    return settings.train.micro_batch or min(settings.train.batch_size, 2 ** (max(most, 1).bit_length() - 1))
+
+
+def main(scratch):
+    line = " ".join(["experiment=imagenet64", *(word for word in sys.argv[1:] if word not in UNITS)])
+    settings, context = settings_for(line), multiprocessing.get_context("spawn")
+    hardware = choose_hardware(settings, settings.precision)
     print(f"Experiment {settings.experiment} on {hardware.name}, {hardware.precision}, torch {torch.__version__}")
-    cases = list(product([job for job in JOBS if job in sys.argv] or JOBS, CONTENDERS))
     # For a GPU, all compile at once and then take turns to be timed. On a CPU they go one by one.
-    workers, context = len(cases) if hardware.device.type == "cuda" else 1, multiprocessing.get_context("spawn")
+    workers = len(CONTENDERS) if hardware.device.type == "cuda" else 1
     with context.Manager() as manager, ProcessPoolExecutor(workers, context, max_tasks_per_child=1) as pool:
-        shared = manager.Barrier(workers), manager.Lock()
-        futures = {case: pool.submit(measure, *case, line, *shared) for case in cases}
-        for (job, contender), future in futures.items():
-            rate, first, peak, batch = future.result()
-            ratio = rate / futures[job, CONTENDERS[0]].result()[0]
-            print(
-                f"{job:9} {contender:16} {rate:9.2f} {JOBS[job]}  {ratio:5.2f}x stock  "
-                f"batch {batch}  peak {peak:5.1f} GB  first call {first:4.0f} s",
-                flush=True,
-            )
+        operations = pool.submit(write_inputs, line, scratch).result()
+        convolution, product = pool.submit(peaks, line).result()
+        print(f"A pass is {operations / 1e9:.4g} GFLOP. Peak: convolution {convolution / 1e12:.3g} TFLOP/s, ", end="")
+        print(f"matrix product {product / 1e12:.3g}", flush=True)
+        for job in [job for job in UNITS if job in sys.argv] or UNITS:
+            batch = batch_for(job, settings, recipe_for(line), hardware)
+            shared = line, batch, scratch, manager.Barrier(workers), manager.Lock()
+            futures = {contender: pool.submit(measure, job, contender, *shared) for contender in CONTENDERS}
+            results = {contender: future.result() for contender, future in futures.items()}
+            tuned = min(results[contender].step_seconds for contender in TUNED)
+            count, passes = (2 * batch, 1) if job == "sampling" else (batch, 3)
+            print(f"\n{f'{job}, batch {batch}':26}{UNITS[job]:>10}{HEADINGS}")
+            for contender, (step, start_up, first_steps, peak) in results.items():
+                print(
+                    f"{contender:26}{count / step:10.4g}{results[STOCK].step_seconds / step:10.2f}{tuned / step:9.2f}"
+                    f"{passes * operations * count / step / convolution:9.0%}{start_up:8.0f} s{first_steps:7.0f} s"
+                    f"{peak / 1e9:6.1f} GB",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))

@@ -79,12 +79,11 @@ def run(*command, cores=None):
 
 def cell_memory(scratch):
     """At 64 px, where 50,000 samples take 614 MB and their 74 features and logits 15 MB."""
-    keys = [
-        *["experiment=imagenet64_small", "extractor=classifier", "model.channels=4", "model.multipliers=[1,1,1,1]"],
-        *["model.head_channels=4", "model.attention=[8]", "train.steps=1", "train.batch_size=4", "T=2", "w=0", "device=cpu"],
-        f"data.path={write_folders(scratch / 'few', 200, (64, 64))}",
-        f"runs_dir={scratch / 'runs'}",
-    ]
+    line = (
+        "experiment=imagenet64_small extractor=classifier model.channels=4 model.multipliers=[1,1,1,1] "
+        "model.head_channels=4 model.attention=[8] train.steps=1 train.batch_size=4 T=2 w=0 device=cpu"
+    )
+    keys = [*line.split(), f"data.path={write_folders(scratch / 'few', 200, (64, 64))}", f"runs_dir={scratch}/runs"]
     run("-m", "cfg_guidance", "reproduce", *keys, "p_uncond=0.1", "num_samples=10")
     for count in (5_000, 50_000):
         peak = run("-m", "cfg_guidance", "sweep", *keys, f"num_samples={count}")[1]

@@ -63,3 +63,30 @@ def copy_weights(ours, peer):
             projection.load_state_dict({name: value.chunk(3)[i] for name, value in mine.qkv.state_dict().items()})
     for mine, other in pairs:
         other.load_state_dict(mine.state_dict())
+
+
+class Peer(torch.nn.Module):
+    """Stock is eager, in fp16 on a GPU and fp32 on a CPU. Tuned takes our precision and channels-last."""
+
+    def __init__(self, recipe, hardware, *, tuned, compiled, training):
+        super().__init__()
+        self.unet, self.compiled = peer_of(recipe).to(hardware.device), False
+        self.null_label = recipe.data.classes
+        self.image_shape = (recipe.data.channels, recipe.data.resolution, recipe.data.resolution)
+        if tuned:
+            self.dtype = torch.bfloat16 if hardware.bf16 else torch.float32
+            self.unet.to(memory_format=torch.channels_last)
+        else:
+            self.dtype = torch.float16 if hardware.device.type == "cuda" else torch.float32
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
+        for block in self.unet.modules():
+            if compiled and isinstance(block, ResnetBlock2D | Attention):
+                block.compile(dynamic=False)
+        self.train(training)
+        if not training:
+            torch.nn.Module.to(self.unet, self.dtype)
+
+    def forward(self, z, logsnr, c):
+        mixed = self.training and self.dtype != torch.float32
+        with torch.autocast(z.device.type, self.dtype, enabled=mixed):
+            return as_model(self.unet)(z if self.training else z.to(self.dtype), logsnr, c).float()

@@ -236,6 +236,32 @@ def test_a_spike_passes_and_a_collapse_does_not():
         health.add(369, 1.0, 1)
 
 
+def test_a_collapse_is_noticed_from_a_high_loss_and_across_a_restart(cfg, trained, monkeypatch):
+    def loss(trainer, *_):
+        return sum(weight.sum() for weight in trainer.weights) * 0 + (0.3 if trainer.step < 120 else 1.0)
+
+    monkeypatch.setattr(Trainer, "_loss", loss)
+    cfg(f"train {TINY} train.steps=120")
+    for _ in range(2):
+        assert "from 0.3 to 1" in cfg(f"train {TINY} train.steps=900 train.checkpoint_minutes=0", fails=True).err
+        assert contents()[0] == 120
+
+
+def test_what_a_kill_left_on_disk_is_not_counted_twice(cfg, trained, monkeypatch):
+    (partial := trained / "checkpoints/.partial-x").mkdir()
+    (partial / "half").write_bytes(bytes(2_000_000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    cfg(f"train {TINY} train.steps=7")
+    assert not partial.exists()
+
+
+def test_a_run_is_scored_in_its_own_precision_on_any_machine(cfg, trained, monkeypatch):
+    cfg("sweep w=1")
+    has_bf16 = Run(trained).newest_record().recipe.train.precision == "bf16"
+    monkeypatch.setattr("cfg_guidance.runtime.device._has_bf16", lambda _: not has_bf16)
+    assert "done before" in cfg("sweep w=1").out
+
+
 def test_a_diverging_run_never_pushes_out_its_good_checkpoints(cfg, trained, monkeypatch):
     loss = Trainer._loss
     monkeypatch.setattr(Trainer, "_loss", lambda self, *part: loss(self, *part) * (100 if self.step >= 30 else 1))

@@ -38,6 +38,7 @@ def test_a_sweep_is_a_job_a_cell_and_a_failed_job_gives_its_message(cfg, trained
     assert "1: cfg sweep p_uncond=0.1 train.steps=6 w=1 T=4 seed=0 'reference=" in output
     assert f"error: job 0 failed: {Path('nowhere').absolute()} does not exist" in output
     assert "Traceback" not in output
+    assert Run(trained).shards_of(6).exists()  # The other jobs of an array may still need the checkpoint.
 
 
 @pytest.mark.parametrize(

@@ -79,8 +79,17 @@ def test_a_failure_on_one_node_ends_both_with_its_message(cfg):
 def test_a_rank_that_is_killed_ends_the_other_node(cfg, trained):
     first, second = start_nodes(*["sweep w=1 T=100 seed=range(0,100) sample_batch=10"] * 2)
     wait_for(lambda: list(trained.glob("shards/*/*/*/0-*.safetensors")))
-    second.kill()  # torchrun, whose rank must not outlive it.
+    psutil.Process(second.pid).children()[0].kill()
     assert "error: lost contact with a rank" in finish(first, 1)
+    finish(second, 1)
+
+
+def test_ranks_save_and_end_when_torchrun_dies(cfg):
+    torchrun = start(ENDLESS, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
+    wait_for_training()
+    torchrun.send_signal(signal.SIGUSR1)
+    output = finish(torchrun, -signal.SIGUSR1)  # It returns once the ranks have closed the pipe too.
+    assert f"saved at step {contents()[0]}" in output
 
 
 def test_a_signal_to_one_rank_saves_them_all_and_they_go_on_bit_for_bit(cfg):

@@ -1,6 +1,7 @@
 """`cfg eval`"""
 
 import json
+from functools import partial
 
 import torch
 
@@ -15,6 +16,7 @@ from cfg_guidance.evaluation.scoring import score
 from cfg_guidance.evaluation.statistics_file import holds_statistics
 from cfg_guidance.reporting.notes import recipe_notes, score_notes
 from cfg_guidance.reporting.table import score_lines
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import choose_hardware
 from cfg_guidance.runtime.files import write_text
@@ -35,7 +37,9 @@ def run(settings: Settings) -> None:
     has_experiment = settings.was_typed("experiment") or settings.was_typed("name")
     settings, own = _experiments_data(settings) if has_experiment else (_for_any_images(settings), None)
     samples = SampleSet(path, settings.data, resize=settings.was_typed("data.resolution"))
-    extractor, reference = _extractor_and_reference(settings, samples.data, own, hardware.device)
+    extractor, reference = ranks.first_ahead(
+        lambda: _extractor_and_reference(settings, samples.data, own, hardware.device)
+    )
     _ = reference.measured  # Now, so that every rank takes a share of it.
     measured = samples.measure(extractor)
     if not measured:
@@ -67,11 +71,13 @@ def _experiments_data(settings: Settings) -> tuple[Settings, Dataset | None]:
     """As a sweep of the experiment would have them, if it has a run."""
     if not any(run.checkpoints() for run in Run.all_in(settings.runs_dir / settings.name)):
         has_data = settings.data.path or settings.data.public or not settings.reference
-        return settings, prepare(settings.data, cache_folder(settings)) if has_data else None
+        return settings, ranks.first_ahead(
+            partial(prepare, settings.data, cache_folder(settings))
+        ) if has_data else None
     trained = trained_runs(settings)[0]
     record = trained.checkpoint.record
     settings = trained.settings.model_copy(update={"data": data_settings_of(record, trained.settings)})
-    return settings, dataset_of(trained.run, record, trained.settings)
+    return settings, ranks.first_ahead(partial(dataset_of, trained.run, record, trained.settings))
 
 
 def _for_any_images(settings: Settings) -> Settings:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cfg_guidance.data.convert import Converted
+from cfg_guidance.runtime.disk import bytes_in
 
 ENTRY = np.dtype([("label", "<i8"), ("hash", "S16"), ("side", "<i4"), ("readable", "?")])
 
@@ -26,6 +27,11 @@ class Journal:
             folder.mkdir(parents=True)
             (folder / stamp).touch()
         self._recover()
+
+    @staticmethod
+    def rows_in(folder: Path, stamp: str, row_bytes: int) -> int:
+        """About how many an earlier try has left, without touching them."""
+        return bytes_in(folder, "pixels.u8") // row_bytes if (folder / stamp).exists() else 0
 
     def append(self, images: Iterable[Converted]) -> None:
         with self.pixels.open("ab") as pixels, self.log.open("a", encoding="ascii") as log:

@@ -20,8 +20,9 @@ from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware, choose_hardware
 from cfg_guidance.runtime.disk import require_disk
 from cfg_guidance.runtime.records import Cell, Sampling
+from cfg_guidance.runtime.shards import items_saved
 from cfg_guidance.runtime.store import cache_folder
-from cfg_guidance.settings import Settings, spell
+from cfg_guidance.settings import Precision, Settings, spell
 from cfg_guidance.training.trained import TrainedRun, data_settings_of, dataset_of
 
 # Cells whose shards may be on disk at once: the ranks go on to the next while one of them scores the last.
@@ -46,7 +47,7 @@ def sweep(runs: list[TrainedRun]) -> None:
             trained.run.pin(trained.checkpoint.record.step)
             pins.callback(trained.run.unpin, trained.checkpoint.record.step)
         # All that can be refused is refused here, before the first cell, which may take hours.
-        works = [_gather(trained) for trained in runs]
+        works = ranks.first_ahead(lambda: [_gather(trained) for trained in runs])
         ranks.from_first(lambda: _check_room(works))
         # The runs share compiled code, so it is the whole sweep that has to pay for it.
         passes = sum(count_passes(work.pending()) for work in works)
@@ -54,11 +55,15 @@ def sweep(runs: list[TrainedRun]) -> None:
             _score(work, passes)
 
 
-def cell_bytes(cells: int, num_samples: int, image_values: int) -> int:
-    """The most that that many more cells take on disk: the shards of a few, and the small files of all."""
-    return min(cells, CELLS_IN_FLIGHT) * num_samples * image_values + cells * (
-        8 * num_samples + 10 * image_values + 4096
-    )
+def cell_bytes(cells: int, num_samples: int, image_values: int, *, drawn: int, at_once: int = CELLS_IN_FLIGHT) -> int:
+    """The most that that many more cells take on disk: the shards not yet `drawn`, and every cell's small files."""
+    shards = max(0, min(cells, at_once) * num_samples - drawn) * image_values
+    return shards + cells * (8 * num_samples + 10 * image_values + 4096)
+
+
+def scoring_hardware(settings: Settings, trained_in: Precision) -> Hardware:
+    """By default in the run's own precision, so that its table is one table on any machine."""
+    return choose_hardware(settings, trained_in if settings.precision == "auto" else settings.precision)
 
 
 def scoring_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> list[Sampling]:
@@ -69,7 +74,7 @@ def scoring_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> lis
 
 def _gather(trained: TrainedRun) -> Work:
     run, record, settings = trained.run, trained.checkpoint.record, trained.settings
-    hardware = choose_hardware(settings, settings.precision)
+    hardware = scoring_hardware(settings, record.recipe.train.precision)
     jobs = scoring_jobs(settings, hardware, record.recipe.p_uncond)
     dataset = dataset_of(run, record, settings)
     extractor = load_extractor(settings, hardware.device, lambda: dataset)
@@ -88,7 +93,9 @@ def _check_room(works: list[Work]) -> None:
             settings, data = scorer.settings, recipe.data
             memory.sample_batch(recipe.plan, scorer.hardware, settings.num_samples, settings.sample_batch)
             real = scorer.reference.images_left(settings.num_samples, data.classes)
-            needed = cell_bytes(len(pending), settings.num_samples, data.channels * data.resolution**2)
+            folder = work.trained.run.shards_of(scorer.record.step)
+            drawn = sum(items_saved(folder / work.paths[job].stem) for job in pending)
+            needed = cell_bytes(len(pending), settings.num_samples, data.channels * data.resolution**2, drawn=drawn)
             require_disk(
                 work.trained.run.folder, needed + reference_bytes(real, scorer.extractor.dimensions), "the sweep"
             )

@@ -15,6 +15,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NoReturn
 
+from cfg_guidance.errors import UserError
 from cfg_guidance.outcome import BY_SIGNAL, Outcome, outcome_of
 from cfg_guidance.runtime import ranks, stopping
 
@@ -24,12 +25,21 @@ LONGEST_SILENCE = timedelta(minutes=15)
 
 
 def run_as_rank(command: Callable[[], Outcome | None]) -> NoReturn:
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        stopping.die_with(os.getppid())
+    parent = os.getppid()
+    if ranks.UNDER_TORCHRUN:
+        stopping.die_with(parent)
     import torch.distributed as dist
 
-    dist.init_process_group("gloo", timeout=LONGEST_SILENCE)
-    ranks.group("cpu")  # For the work. The default group is the watcher's alone.
+    try:
+        dist.init_process_group("gloo", timeout=LONGEST_SILENCE)
+        ranks.group("cpu")  # For the work. The default group is the watcher's alone.
+    except RuntimeError as error:
+        raise UserError(
+            f"rank {ranks.INDEX} cannot reach the others ({str(error).splitlines()[0]}). If the nodes' names do not "
+            "lead to the network between them, name its interface in GLOO_SOCKET_IFNAME"
+        ) from None
+    if ranks.UNDER_TORCHRUN:  # From here on there may be work to save, and a scheduler's warning kills torchrun.
+        stopping.die_with(parent, signal.SIGTERM)
     own: Future[Outcome] = Future()
     threading.Thread(target=_watch, args=[own], daemon=True).start()
     try:

@@ -2,14 +2,16 @@
 
 import shlex
 import subprocess
-from itertools import product
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from cfg_guidance.config import Launcher, one_command_each
 from cfg_guidance.errors import UserError
+from cfg_guidance.launch.pieces import split
 from cfg_guidance.outcome import BY_SIGNAL, Outcome
 from cfg_guidance.runtime.console import say
-from cfg_guidance.settings import Settings, spell
+from cfg_guidance.settings import Settings
 
 try:
     from submitit.core.utils import UncompletedJobError
@@ -24,11 +26,14 @@ EARLY_SECONDS = 60
 
 
 def submit(verb: str, arguments: list[str], jobs: list[Settings], overrides: list[str]) -> Outcome:
-    settings, logs = jobs[0], jobs[0].runs_dir / jobs[0].name / "jobs"
-    launcher = Launcher(overrides, arguments, logs, _defaults(settings))
+    logs = jobs[0].runs_dir / jobs[0].name / "jobs"
+    launcher = Launcher(overrides, arguments, logs, _defaults(jobs[0]))
     _refuse_no_time_to_work(launcher.options)
-    pairs = zip(one_command_each(arguments), jobs, strict=True)
-    commands = [[verb, *_narrowed(own, piece)] for own, each in pairs for piece in _pieces(verb, each)]
+    commands, pins = [], set()
+    for own, settings in zip(one_command_each(arguments), jobs, strict=True):
+        pieces, needed = split(verb, settings, at_once=launcher.options.get("array_parallelism", 1))
+        commands += [[verb, *_narrowed(own, piece)] for piece in pieces]
+        pins |= needed
     say(f"Sending {len(commands)} job{'s' * (len(commands) > 1)}, with logs in {logs}")
     for number, command in enumerate(commands):
         say(f"  {number}: {shlex.join(['cfg', *command])}")
@@ -38,41 +43,32 @@ def submit(verb: str, arguments: list[str], jobs: list[Settings], overrides: lis
         if (outcome := run_task(commands[number])).status:
             raise UserError(f"job {number} failed: {outcome.message}")
 
+    for pin in pins:
+        pin.mkdir(parents=True, exist_ok=True)
     try:
         launcher.launch(job, len(commands))
     except KeyboardInterrupt as stop:
         return Outcome(BY_SIGNAL + stop.args[0], "Stopped waiting. The jobs that were sent go on; scancel ends them.")
     except UncompletedJobError as error:
-        reason = error.__cause__ if isinstance(error.__cause__, subprocess.CalledProcessError) else None
-        raise UserError(f"{'the scheduler refused the jobs' if reason else 'a job did not finish'}: {error}") from None
+        if not isinstance(error.__cause__, subprocess.CalledProcessError):
+            raise UserError(f"a job did not finish: {error}") from None
+        _release(pins)
+        raise UserError(f"the scheduler refused the jobs: {error}") from None
+    _release(pins)
     say("Every job has finished.")
     return Outcome()
 
 
-def _pieces(verb: str, settings: Settings) -> list[list[str]]:
-    """The overrides that narrow a command down to each of its jobs."""
-    if verb == "train":
-        from cfg_guidance.training.runs import find_starts
-
-        find_starts(settings)  # What it refuses should not wait in the queue first.
-        return [[f"p_uncond={spell(p_uncond)}"] for p_uncond in settings.p_uncond]
-    if verb != "sweep":
-        return [[]]
-    from cfg_guidance.training.trained import trained_runs
-
-    pieces = []
-    for trained in trained_runs(settings):
-        record, asked = trained.checkpoint.record, trained.settings
-        trained.run.pin(record.step)  # The jobs may wait for days, while the training goes on.
-        for seed, T, w in product(asked.seed, asked.T, asked.w):
-            cell = {"p_uncond": record.recipe.p_uncond, "train.steps": record.step, "w": w, "T": T, "seed": seed}
-            pieces.append([f"{key}={spell(value)}" for key, value in cell.items()])
-    return pieces
+def _release(pins: set[Path]) -> None:
+    for pin in pins:
+        with suppress(OSError):
+            pin.rmdir()
+            pin.parent.rmdir()
 
 
 def _narrowed(arguments: list[str], overrides: list[str]) -> list[str]:
     keys = tuple(f"{override.partition('=')[0]}=" for override in overrides)
-    return [*overrides, *(argument for argument in arguments if not argument.startswith(keys))]
+    return [*overrides, *(argument for argument in arguments if not argument.lstrip("+").startswith(keys))]
 
 
 def _defaults(settings: Settings) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,8 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import plan_unet
 from cfg_guidance.runtime import memory, ranks
 from cfg_guidance.runtime.device import Hardware
-from cfg_guidance.runtime.disk import require_disk
+from cfg_guidance.runtime.disk import bytes_in, require_disk
+from cfg_guidance.runtime.files import PARTIAL
 from cfg_guidance.runtime.store import Run
 from cfg_guidance.settings import Settings
 from cfg_guidance.training.checkpoint import BYTES_A_WEIGHT, KEPT
@@ -32,7 +33,8 @@ def checkpoint_bytes(settings: Settings, starts: Starts) -> int:
     """Beyond what is there: each run fills up to those it keeps, and one more is written before any is pruned."""
     unfinished = [Run.at(settings, p_uncond) for p_uncond, steps in steps_left(settings, starts).items() if steps]
     files = sum(KEPT - len(run.checkpoints()[:KEPT]) for run in unfinished) + bool(unfinished)
-    return files * BYTES_A_WEIGHT * plan_unet(settings.model, settings.data.resolution).weights
+    leftovers = sum(bytes_in(run.folder, f"checkpoints/{PARTIAL}*/*") for run in unfinished)
+    return max(0, files * BYTES_A_WEIGHT * plan_unet(settings.model, settings.data.resolution).weights - leftovers)
 
 
 def check_training_memory(settings: Settings, hardware: Hardware, starts: Starts) -> None:

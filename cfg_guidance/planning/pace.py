@@ -45,10 +45,21 @@ class Stage(NamedTuple):
 
 def price(survey: Survey) -> list[Stage]:
     settings, pace, count = survey.settings, Pace(survey), needs.rank_count(survey.settings)
+    if survey.hardware.device.type == "cpu" and not ranks.LAUNCHED:
+        count = 1  # The ranks would share the cores that are timed here.
     stages = [Stage("Start", "", "", seconds=time.time() - psutil.Process().create_time())]
     for images in survey.unprepared:
-        seconds = images.count * images.seconds_each / (cpu_count() if images.count > WORTH_PROCESSES else 1)
-        stages.append(Stage(f"Prepare {images.name}", "", f"{images.count:,} images", 0, seconds, images.bytes_left))
+        seconds = images.left * images.seconds_each / (cpu_count() if images.count > WORTH_PROCESSES else 1)
+        stages.append(
+            Stage(
+                f"Prepare {images.name}",
+                f"{images.count - images.left:,} images",
+                f"{images.left:,} images",
+                0,
+                seconds,
+                images.bytes_left,
+            )
+        )
 
     unfinished = [p_uncond for p_uncond, steps in survey.steps_left.items() if steps]
     for p_uncond, steps in survey.steps_left.items():
@@ -58,7 +69,9 @@ def price(survey: Survey) -> list[Stage]:
         if steps:
             previews = steps // settings.train.preview_every if settings.train.preview_every else 0
             preview = min(survey.data.classes, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
-            seconds = steps * pace.training_step + (previews and previews * preview * pace.sampling_pass)
+            seconds = steps * pace.training_step * needs.rank_count(settings) / count + (
+                previews and previews * preview * pace.sampling_pass
+            )
             disk = needs.checkpoint_bytes(settings, survey.starts) // len(unfinished)
             stage = stage._replace(passes=steps * settings.train.batch_size, seconds=seconds, disk=disk)
         stages.append(stage)
@@ -73,7 +86,9 @@ def price(survey: Survey) -> list[Stage]:
     cells = sum(map(len, survey.cells_left.values()))
     for p_uncond, left in survey.cells_left.items():
         stage = Stage(
-            f"Sweep p_uncond={spell(p_uncond)}", _count(len(survey.jobs) - len(left), "cell"), _count(len(left), "cell")
+            f"Sweep p_uncond={spell(p_uncond)}",
+            _count(len(survey.jobs[p_uncond]) - len(left), "cell"),
+            _count(len(left), "cell"),
         )
         if left:
             passes = sum(samples * job.T * passes_per_step(job.w) for job, samples in left.items())
@@ -123,7 +138,7 @@ class Pace:
         jobs = [job for left in self.survey.cells_left.values() for job in left]
         passes = count_passes(jobs) * ranks.COUNT // needs.rank_count(self.settings)
         sampler = Sampler(network, self.recipe.plan, self.settings, self.survey.sampling_hardware, passes)
-        job, size = self.survey.jobs[0].model_copy(update={"w": 1, "T": TIMED_T}), sampler.batch_size
+        job, size = jobs[0].model_copy(update={"w": 1, "T": TIMED_T}), sampler.batch_size
         labels = self._batch(size)[1].cpu()
         return self._time(lambda: list(draw(sampler.network, job, labels, size))) / (2 * size * TIMED_T)
 

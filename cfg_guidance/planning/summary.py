@@ -41,7 +41,7 @@ def print_stages(survey: Survey, stages: list[Stage]) -> None:
     Console(width=1000).print("", table, "", sep="\n")
     if not any(survey.cells_left.values()):
         say("The table is complete.")
-    elif (count := rank_count(survey.settings)) > 1:
+    elif (count := rank_count(survey.settings)) > 1 and survey.hardware.device.type == "cuda":
         say(f"The times are for {count} devices like this one, and leave out their exchange of gradients.")
 
 

@@ -8,17 +8,18 @@ from typing import cast
 
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.convert import convert_all
+from cfg_guidance.data.journal import Journal
 from cfg_guidance.data.prepare import Origin
 from cfg_guidance.evaluation.choice import load_extractor
 from cfg_guidance.evaluation.classifier import classifier_path, untrained_classifier
 from cfg_guidance.evaluation.extractor import Extractor
 from cfg_guidance.evaluation.reference import RealImages, Reference, reference_bytes
 from cfg_guidance.evaluation.statistics_file import StatisticsFile, holds_statistics
-from cfg_guidance.evaluation.sweep import cell_bytes, scoring_jobs
+from cfg_guidance.evaluation.sweep import cell_bytes, scoring_hardware, scoring_jobs
 from cfg_guidance.networks.plan import plan_unet
 from cfg_guidance.planning import needs
 from cfg_guidance.runtime import memory
-from cfg_guidance.runtime.device import Hardware, choose_hardware
+from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.disk import require_disk
 from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.runtime.shards import items_saved
@@ -45,6 +46,7 @@ class Images:
     classes: int
     data: DataSettings
     dataset: Dataset | None
+    left: int = 0
     seconds_each: float = 0
     """To prepare an image on one core, as the first few took."""
     problems: list[str] = field(default_factory=list)
@@ -61,28 +63,27 @@ class Images:
             started = time.perf_counter()
             tried = list(convert_all(islice(source.pictures, TRIED_PICTURES), TRIED_PICTURES, origin.data))
             seconds = (time.perf_counter() - started) / max(len(tried), 1)
-        return cls(
-            origin.name,
-            source.size,
-            len(source.classes.names),
-            origin.data,
-            None,
-            seconds,
-            [image.problem for image in tried if image.problem],
-        )
+        row_bytes = origin.data.channels * origin.data.resolution**2
+        left = source.size - Journal.rows_in(origin.scratch, origin.stamp, row_bytes)
+        problems = [image.problem for image in tried if image.problem]
+        return cls(origin.name, source.size, len(source.classes.names), origin.data, None, left, seconds, problems)
 
     @property
     def bytes_left(self) -> int:
-        return 0 if self.dataset else self.count * self.data.channels * self.data.resolution**2
+        return self.left * self.data.channels * self.data.resolution**2
 
 
 class Survey:
     def __init__(self, settings: Settings, hardware: Hardware):
         self.settings, self.hardware, self.cache = settings, hardware, cache_folder(settings)
-        self.sampling_hardware = choose_hardware(settings, settings.precision)
         self.plan = plan_unet(settings.model, settings.data.resolution)
-        self.jobs = scoring_jobs(settings, self.sampling_hardware, min(settings.p_uncond))
         self.starts = find_starts(settings)
+        scoring = {
+            p_uncond: scoring_hardware(settings, start.record.recipe.train.precision if start else hardware.precision)
+            for p_uncond, start in self.starts.items()
+        }
+        self.jobs = {p_uncond: scoring_jobs(settings, each, p_uncond) for p_uncond, each in scoring.items()}
+        self.sampling_hardware = scoring[settings.p_uncond[0]]
         self.steps_left = needs.steps_left(settings, self.starts)
         data, dataset = find_data(settings, self.starts)
         self.data = Images.cached(dataset, data) if dataset else Images.at(Origin(data, self.cache))
@@ -115,9 +116,9 @@ class Survey:
         """For each p_uncond, the unscored cells, and how many samples each has still to draw."""
         left = {}
         for p_uncond, start in self.starts.items():
-            run, left[p_uncond] = Run.at(self.settings, p_uncond), {job: job.num_samples for job in self.jobs}
+            run, left[p_uncond] = Run.at(self.settings, p_uncond), {job: job.num_samples for job in self.jobs[p_uncond]}
             if start and not self.steps_left[p_uncond] and self.reference and not self.classifier_left:
-                for job in self.jobs:
+                for job in self.jobs[p_uncond]:
                     path = run.cell_path(job, start.record, self.extractor.summary, self.reference.summary)
                     left[p_uncond][job] -= items_saved(run.shards_of(start.record.step) / path.stem)
                     if path.exists():
@@ -140,7 +141,8 @@ class Survey:
     @property
     def cell_bytes(self) -> int:
         cells, data = sum(map(len, self.cells_left.values())), self.settings.data
-        return cell_bytes(cells, self.settings.num_samples, data.channels * data.resolution**2)
+        drawn = sum(job.num_samples - samples for left in self.cells_left.values() for job, samples in left.items())
+        return cell_bytes(cells, self.settings.num_samples, data.channels * data.resolution**2, drawn=drawn)
 
     @property
     def bytes_left(self) -> int:

@@ -30,7 +30,7 @@ class Hardware:
     """None leaves it to the size of the job."""
 
     @property
-    def precision(self) -> str:
+    def precision(self) -> Precision:
         return "bf16" if self.bf16 else "fp32"
 
     @property
@@ -46,8 +46,8 @@ class Hardware:
 
 
 def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
-    # A scheduler may show each rank its own GPU alone.
-    device = choose_device(settings.device, last_of=1 if torch.cuda.device_count() == 1 else ranks.LOCAL_INDEX + 1)
+    sees_only_its_own = torch.cuda.device_count() == 1 and not ranks.UNDER_TORCHRUN  # Slurm can arrange that.
+    device = choose_device(settings.device, last_of=1 if sees_only_its_own else ranks.LOCAL_INDEX + 1)
     if settings.compile is True and not _has_compiler(device):
         raise UserError("compile=true needs a C++ compiler, and on a GPU Triton. Install them, or use compile=false")
     if device.type == "cuda":

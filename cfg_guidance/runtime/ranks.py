@@ -14,6 +14,7 @@ INDEX, COUNT, LOCAL_INDEX, LOCAL_COUNT = (
     for name, alone in [("RANK", 0), ("WORLD_SIZE", 1), ("LOCAL_RANK", 0), ("LOCAL_WORLD_SIZE", 1)]
 )
 FIRST = INDEX == 0
+UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
 
 
 @cache
@@ -41,6 +42,19 @@ def from_first(work: Callable[[], Value]) -> Value:
 
         dist.broadcast_object_list(results, src=0, group=group("cpu"))
     return results[0]
+
+
+def first_ahead(work: Callable[[], Value]) -> Value:
+    """Every rank does the work, but rank 0 before the others, who then find what it cached.
+
+    Locks would see to that too, but on some file systems they do not reach from node to node.
+    """
+    if not FIRST:
+        barrier()
+    result = work()
+    if FIRST:
+        barrier()
+    return result
 
 
 def gather(value: Value) -> list[Value]:

@@ -115,6 +115,7 @@ class CheckpointRecord(Record):
     training_digest: str
     """Of the raw weights and Adam's moments."""
     device: str
+    lowest_loss: float | None = None
 
     @classmethod
     def in_file(cls, path: Path) -> Self:

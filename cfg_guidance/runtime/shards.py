@@ -59,7 +59,7 @@ class Shards:
                 with locked(self.folder / "result.lock", wait=wait) as ours:
                     if ours and not result.exists():
                         write()
-        except (FileNotFoundError, FileExistsError):
+        except OSError:
             if not result.exists():  # Otherwise another process has finished, and was removing the folder.
                 raise
         if result.exists():

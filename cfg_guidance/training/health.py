@@ -7,14 +7,14 @@ from statistics import median
 from cfg_guidance.errors import UserError
 
 UNTRAINED_LOSS = 1.0  # A new network predicts ε = 0.
-RISE = 10
 SHORT, LONG = 10, 100
 
 
 class Health:
-    def __init__(self) -> None:
+    def __init__(self, lowest: float | None = None):
+        """`lowest` is the lowest level of the loss so far, which a resumed run has from its checkpoint."""
         self.losses: deque[float] = deque(maxlen=LONG)
-        self.best = UNTRAINED_LOSS
+        self.lowest = lowest or UNTRAINED_LOSS
 
     def add(self, step: int, loss: float, gradient_norm: float) -> None:
         if not math.isfinite(loss + gradient_norm):
@@ -22,13 +22,18 @@ class Health:
         self.losses.append(loss)
         level = median(self.losses)
         if len(self.losses) == LONG:
-            self.best = min(self.best, level)
-        if level > RISE * self.best and len(self.losses) >= SHORT:
-            raise _diverged(f"by step {step} the loss has risen from {self.best:.3g} to {level:.3g}, and stayed there")
+            self.lowest = min(self.lowest, level)
+        if level > self._limit and len(self.losses) >= LONG // 2:
+            raise _diverged(f"by step {step} the loss has risen from {self.lowest:.3g} to {level:.3g}, and stayed")
 
     @property
     def spiking(self) -> bool:
-        return median(list(self.losses)[-SHORT:]) > RISE * self.best
+        return median(list(self.losses)[-SHORT:]) > self._limit
+
+    @property
+    def _limit(self) -> float:
+        """Ten times the lowest, or twice if that is nearly back where training began."""
+        return min(10 * self.lowest, max(2 * self.lowest, 0.9 * UNTRAINED_LOSS))
 
 
 def _diverged(how: str) -> UserError:

@@ -7,23 +7,20 @@ from torch import Tensor
 from cfg_guidance.runtime.console import progress, say
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.records import CheckpointRecord
-from cfg_guidance.runtime.store import Run
 from cfg_guidance.runtime.tensor_files import digest_tensors
 from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.checkpoint import prune_checkpoints, save_checkpoint
 from cfg_guidance.training.monitor import Monitor
-from cfg_guidance.training.trainer import Trainer
 
 STEPS_BETWEEN_CHECKS = 10
 
 
 class Keeper:
-    def __init__(self, run: Run, trainer: Trainer, class_names: list[str], settings: Settings, hardware: Hardware):
-        self.run, self.trainer, self.class_names = run, trainer, class_names
-        self.settings, self.hardware = settings, hardware
-        self.monitor = Monitor(run, trainer)
-        self.label = f"p_uncond={spell(trainer.recipe.p_uncond)}"
-        self.bar = progress(self.label, settings.train.steps, "step", trainer.step)
+    def __init__(self, monitor: Monitor, class_names: list[str], settings: Settings, hardware: Hardware):
+        self.run, self.trainer, self.class_names = monitor.run, monitor.trainer, class_names
+        self.monitor, self.settings, self.hardware = monitor, settings, hardware
+        self.label = f"p_uncond={spell(self.trainer.recipe.p_uncond)}"
+        self.bar = progress(self.label, settings.train.steps, "step", self.trainer.step)
         self.saved = time.monotonic()
 
     def after_step(self, result: Tensor, *, stopping: bool) -> None:
@@ -65,6 +62,7 @@ class Keeper:
             weights_digest=digest_tensors(averages),
             training_digest=digest_tensors(state),
             device=self.hardware.name,
+            lowest_loss=self.monitor.health.lowest,
         )
         save_checkpoint(self.run, record, averages, state)
         prune_checkpoints(self.run)

@@ -17,6 +17,7 @@ from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.batches import batch_rows
 from cfg_guidance.training.checkpoint import Checkpoint
 from cfg_guidance.training.keeper import Keeper
+from cfg_guidance.training.monitor import Monitor
 from cfg_guidance.training.trainer import Trainer
 
 
@@ -34,8 +35,11 @@ def train(
         f"batch {options.batch_size} in parts of {trainer.micro_batch}, {hardware.precision}"
     )
     started, stop = time.monotonic(), 0
-    keeping = closing(Keeper(run, trainer, dataset.class_names, settings, hardware)) if ranks.FIRST else nullcontext()
-    with stopping.deferral() as signal_received, keeping as keeper:
+    keeper = None
+    if ranks.FIRST:
+        monitor = Monitor(run, trainer, start.record.lowest_loss if start else None)
+        keeper = Keeper(monitor, dataset.class_names, settings, hardware)
+    with stopping.deferral() as signal_received, closing(keeper) if keeper else nullcontext():
         while trainer.step < options.steps and not stop:
             rows = batch_rows(
                 trainer.step, batch_size=options.batch_size, images=len(dataset.labels), seed=options.seed

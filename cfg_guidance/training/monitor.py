@@ -1,5 +1,6 @@
 """Watches a run: stops it if it diverges, and writes its curves and sample grids."""
 
+import threading
 import time
 
 import numpy as np
@@ -19,11 +20,12 @@ PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T = 10, 4, 32
 
 
 class Monitor:
-    def __init__(self, run: Run, trainer: Trainer):
+    def __init__(self, run: Run, trainer: Trainer, lowest_loss: float | None):
         self.run, self.trainer = run, trainer
+        threading.excepthook = _unless_disk_error
         # purge_step hides the points that an interrupted run logged after its last checkpoint.
         self.writer = SummaryWriter(str(run.folder / "tensorboard"), purge_step=trainer.step + 1)
-        self.health = Health()
+        self.health = Health(lowest_loss)
         self.pending: list[Tensor] = []
         self.since = time.monotonic()
         self.loss = float("nan")
@@ -71,3 +73,9 @@ class Monitor:
 
     def close(self) -> None:
         self.writer.close()
+
+
+def _unless_disk_error(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer raises it again in the main thread, where it gets a proper message."""
+    if not isinstance(failure.exc_value, OSError):
+        threading.__excepthook__(failure)

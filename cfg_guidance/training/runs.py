@@ -47,8 +47,8 @@ def find_data(settings: Settings, starts: Starts) -> tuple[DataSettings, Dataset
 
 def train_all(settings: Settings, hardware: Hardware, starts: Starts, *, forget: bool = False) -> None:
     """With `forget`, the runs remember this command's settings alone, and not those of earlier ones."""
-    data, dataset = find_data(settings, starts)
-    dataset = dataset or prepare(data, cache_folder(settings))
+    data, cached = find_data(settings, starts)
+    dataset = ranks.first_ahead(lambda: cached or prepare(data, cache_folder(settings)))
     say(f"Data: {dataset.summary.describe()}")
     for p_uncond, start in starts.items():
         if start:

@@ -1,0 +1,32 @@
+"""A command as the jobs of an array: one for each model, or for each cell. What they would refuse is refused now."""
+
+from itertools import product
+from pathlib import Path
+
+from cfg_guidance.evaluation.sweep import cell_bytes
+from cfg_guidance.runtime.disk import bytes_in, require_disk
+from cfg_guidance.settings import Settings, spell
+from cfg_guidance.training.runs import find_starts
+from cfg_guidance.training.trained import trained_runs
+
+
+def split(verb: str, settings: Settings, *, at_once: int) -> tuple[list[list[str]], set[Path]]:
+    """The overrides that narrow the command down to each job, and folders that keep their checkpoints from pruning."""
+    if verb == "train":
+        return [[f"p_uncond={spell(p_uncond)}"] for p_uncond in find_starts(settings)], set()
+    if verb != "sweep":
+        return [[]], set()
+    pieces, pins, unscored, saved = [], set(), 0, 0
+    for trained in trained_runs(settings):
+        run, record, asked = trained.run, trained.checkpoint.record, trained.settings
+        pins.add(run.shards_of(record.step) / "queued")  # The jobs may wait for days, while the training goes on.
+        saved += bytes_in(run.shards_of(record.step))
+        scored = [cell.sampling for cell in run.cells().values() if cell.step == record.step]
+        for seed, T, w in product(asked.seed, asked.T, asked.w):
+            cell = {"p_uncond": record.recipe.p_uncond, "train.steps": record.step, "w": w, "T": T, "seed": seed}
+            pieces.append([f"{key}={spell(value)}" for key, value in cell.items()])
+            unscored += not any((job.seed, job.T, job.w) == (seed, T, w) for job in scored)
+    values = record.recipe.data.channels * record.recipe.data.resolution**2
+    needed = cell_bytes(unscored, asked.num_samples, values, drawn=saved // values, at_once=at_once)
+    require_disk(settings.runs_dir, needed, f"scoring {min(unscored, at_once)} cells at once (array_parallelism)")
+    return pieces, pins
