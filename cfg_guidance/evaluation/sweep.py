@@ -49,8 +49,9 @@ def sweep(runs: list[TrainedRun]) -> None:
         # All that can be refused is refused here, before the first cell, which may take hours.
         works = ranks.first_ahead(lambda: [_gather(trained) for trained in runs])
         ranks.from_first(lambda: _check_room(works))
-        # The runs share compiled code, so it is the whole sweep that has to pay for it.
-        passes = sum(count_passes(work.pending()) for work in works)
+        # The runs share compiled code, so it is the whole sweep that has to pay for it. Finished cells count
+        # too, so that a resumed sweep rounds as an unbroken one does.
+        passes = sum(count_passes(list(work.paths)) for work in works)
         for work in works:
             _score(work, passes)
 

@@ -7,9 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cfg_guidance.networks.norm import Norm
 from cfg_guidance.networks.plan import BlockShape
 
 Layer = TypeVar("Layer", bound=nn.Module)
+SCORES_IN_CACHE = 2**22
 
 
 def zeroed(layer: Layer) -> Layer:
@@ -19,30 +21,15 @@ def zeroed(layer: Layer) -> Layer:
     return layer
 
 
-class Norm(nn.GroupNorm):
-    """GroupNorm(x) · (1 + scale) + shift, in 32 groups or in as many of those as divide the channels.
-
-    Written out, because torch's own kernels transpose channels-last memory or crawl over it. Summing each
-    channel first reads memory in order, and leaves one multiply-add for each value.
-    """
-
-    def __init__(self, channels: int):
-        super().__init__(math.gcd(32, channels), channels)
-
-    def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:
-        def group_mean(values: Tensor) -> Tensor:
-            groups = values.sum(dim=(2, 3)).view(len(x), self.num_groups, -1)
-            return groups.mean(dim=2, keepdim=True).expand_as(groups).flatten(1) / math.prod(x.shape[2:])
-
-        values = x.float()
-        mean = group_mean(values)
-        variance = (group_mean(values * values) - mean * mean).clamp(min=0)
-        gain = self.weight * torch.rsqrt(variance + self.eps)
-        offset = self.bias - mean * gain
-        if modulation is not None:
-            scale, shift = modulation.float().chunk(2, dim=1)
-            gain, offset = gain * (1 + scale), offset * (1 + scale) + shift
-        return torch.addcmul(offset[:, :, None, None], values, gain[:, :, None, None]).to(x.dtype)
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        if not (x.is_cpu and self.training and self.p):
+            return super().forward(x)
+        # torch's CPU generator is serial and gives each value 64 bits. Here they go to four, with p in 65,536ths.
+        bits = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        kept = bits.as_strided(x.shape, torch.empty_like(x).stride()).ge_(dropped - 2**15)
+        return x * kept.to(x.dtype) * (2**16 / (2**16 - dropped))
 
 
 class Upsample(nn.Module):
@@ -54,32 +41,62 @@ class Upsample(nn.Module):
         return copies.reshape(batch, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
 
 
+class UpsampledConv(nn.Conv2d):
+    """A 3x3 convolution of x upsampled by two, as a transposed 4x4 convolution of x itself: 4/9 of the work."""
+
+    def __init__(self, inputs: int, outputs: int):
+        super().__init__(inputs, outputs, 3, padding=1)
+        self.frozen: Tensor | None = None
+
+    def kernel(self) -> Tensor:
+        """Each pixel is copied to a 2x2 square, so it meets the sum of the 3x3 kernel at those four shifts."""
+        padded = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
+        rows = padded[:, :, 1:] + padded[:, :, :-1]
+        return (rows[..., 1:] + rows[..., :-1]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.kernel() if self.frozen is None else self.frozen
+        return F.conv_transpose2d(x, kernel, self.bias, stride=2, padding=1)
+
+
 class Residual(nn.Module):
     def __init__(self, shape: BlockShape, embedding: int, dropout: float):
         super().__init__()
         inputs, outputs = shape.inputs + shape.skip, shape.outputs
-        self.norm1 = Norm(inputs)
+        self.norm1 = Norm(inputs, silu=True)
         self.resample = {"down": nn.AvgPool2d(2), "up": Upsample(), None: nn.Identity()}[shape.resample]
-        self.conv1 = nn.Conv2d(inputs, outputs, 3, padding=1)
+        self.upsamples = shape.resample == "up"
+        self.conv1 = UpsampledConv(inputs, outputs) if self.upsamples else nn.Conv2d(inputs, outputs, 3, padding=1)
         self.modulation = nn.Linear(embedding, 2 * outputs)
-        self.norm2 = Norm(outputs)
-        self.dropout = nn.Dropout(dropout)
+        self.norm2 = Norm(outputs, silu=True)
+        self.dropout = Dropout(dropout)
         self.conv2 = zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: Tensor, embedding: Tensor, skip: Tensor | None) -> Tensor:
         if skip is not None:
             x = torch.cat([x, skip], dim=1)
-        h = self.conv1(self.resample(F.silu(self.norm1(x))))
-        h = F.silu(self.norm2(h, self.modulation(embedding)))
-        return self.shortcut(self.resample(x)) + self.conv2(self.dropout(h))
+        h = self.norm1(x)
+        h = self.conv1(h if self.upsamples else self.resample(h))
+        h = self.norm2(h, self.modulation(embedding))
+        return self.conv2(self.dropout(h)).add_(self.shortcut(self.resample(x)))
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """softmax(q kᵀ / √d) v, for batch × heads × tokens × d."""
+    if not q.is_cpu or q.dtype != torch.bfloat16:
+        return F.scaled_dot_product_attention(q, k, v)
+    # torch's fused CPU kernel is no faster in bf16 than in fp32, and plain products are, if their scores stay in cache.
+    _, heads, tokens, width = q.shape
+    parts = (each.split(max(1, SCORES_IN_CACHE // (heads * tokens**2))) for each in (q * width**-0.5, k, v))
+    return torch.cat([(q @ k.mT).softmax(dim=-1) @ v for q, k, v in zip(*parts, strict=True)])
 
 
 class Attention(nn.Module):
     def __init__(self, channels: int, heads: int):
         super().__init__()
         self.heads = heads
-        self.norm = Norm(channels)
+        self.norm = Norm(channels, silu=False)
         self.qkv = nn.Linear(channels, 3 * channels)
         self.out = zeroed(nn.Linear(channels, channels))
 
@@ -87,7 +104,7 @@ class Attention(nn.Module):
         batch, channels, height, width = x.shape
         tokens = self.norm(x).permute(0, 2, 3, 1)  # No copy, in channels-last memory.
         q, k, v = self.qkv(tokens).view(batch, height * width, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(batch, height, width, channels)
+        mixed = attend(q, k, v).transpose(1, 2).reshape(batch, height, width, channels)
         return x + self.out(mixed).permute(0, 3, 1, 2)
 
 
@@ -96,13 +113,13 @@ class Head(nn.Module):
 
     def __init__(self, channels: int, image_channels: int):
         super().__init__()
-        self.norm = Norm(channels)
+        self.norm = Norm(channels, silu=True)
         self.conv = zeroed(nn.Conv2d(channels, image_channels, 3, padding=1))
 
     def forward(self, h: Tensor) -> Tensor:
         # The 3x3 convolution as one matrix product and nine shifts: fp32 kernels are slow with so few outputs.
         height, width = h.shape[2:]
-        h = F.silu(self.norm(h.float())).permute(0, 2, 3, 1)
+        h = self.norm(h.float()).permute(0, 2, 3, 1)
         taps = F.linear(h, self.conv.weight.permute(2, 3, 0, 1).flatten(0, 2))
         taps = F.pad(taps, (0, 0, 1, 1, 1, 1)).unflatten(3, (3, 3, -1))
         shifted = (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3))

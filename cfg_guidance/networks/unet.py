@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cfg_guidance.networks.blocks import Attention, Head, Residual
+from cfg_guidance.networks.blocks import Attention, Head, Residual, UpsampledConv
+from cfg_guidance.networks.norm import Norm, compiled_for_any_shape
 from cfg_guidance.networks.plan import BlockShape, plan_unet
 from cfg_guidance.runtime.records import Recipe
 from cfg_guidance.settings import Architecture
@@ -83,18 +84,25 @@ class UNet(nn.Module):
 
     def freeze(self) -> Self:
         """Readies the network for sampling alone, rounding once the weights that autocast would on each pass."""
-        if self.bf16:
-            for part in (self.stem, self.encoder, self.middle, self.decoder):
-                for layer in part.modules():
-                    if isinstance(layer, nn.Conv2d | nn.Linear):
-                        layer.bfloat16()
-        return self.eval().requires_grad_(False)
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        self.requires_grad_(False)
+        for part in (self.stem, self.encoder, self.middle, self.decoder):
+            for layer in part.modules():
+                if isinstance(layer, UpsampledConv):
+                    layer.frozen = layer.kernel().to(dtype)
+                if isinstance(layer, nn.Conv2d | nn.Linear):
+                    layer.to(dtype)
+        return self.eval()
 
     def compile_blocks(self) -> None:
-        """Compiles block by block, so that blocks of one shape share the cost."""
-        self.compiled = True
         # Each block shape counts as a recompilation of the same function.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
-        for block in self.modules():
+        if self.stem.weight.is_cpu:  # Nearly all else is in oneDNN's kernels already.
+            for layer in self.modules():
+                if isinstance(layer, Norm):
+                    layer.kernel = compiled_for_any_shape()
+            return
+        self.compiled = True
+        for block in self.modules():  # Block by block, so that blocks of one shape share the cost.
             if isinstance(block, Residual | Attention | Head):
                 block.compile(dynamic=False)

@@ -135,7 +135,7 @@ class Pace:
         network = UNet.of(self.recipe).requires_grad_(False)
         for weight in network.parameters():  # Zeroed layers would draw less power, and so run faster.
             weight.add_(0.01 * torch.randn_like(weight))
-        jobs = [job for left in self.survey.cells_left.values() for job in left]
+        jobs = [job for each in self.survey.jobs.values() for job in each]
         passes = count_passes(jobs) * ranks.COUNT // needs.rank_count(self.settings)
         sampler = Sampler(network, self.recipe.plan, self.settings, self.survey.sampling_hardware, passes)
         job, size = jobs[0].model_copy(update={"w": 1, "T": TIMED_T}), sampler.batch_size

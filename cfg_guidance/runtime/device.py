@@ -1,6 +1,9 @@
 """The device, its precision, and whether compiling for it pays."""
 
+import ctypes
+import logging
 import os
+import platform
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -18,8 +21,9 @@ from cfg_guidance.settings import Precision, Settings
 
 # Work, in activations times images, past which compiling saves more time than it takes (docs/performance.md).
 # One figure serves training too: there an image saves three times as much, and compiling takes three times as long.
-WORTH_COMPILING = {"cuda": 2e12, "cpu": 3e11}
-COMPILING = "Compiling the network, which takes a few minutes the first time (compile=false skips it)"
+WORTH_COMPILING = {"cuda": 2e12, "cpu": 2e10}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+COMPILING = "Compiling the network, which the first time takes seconds on a CPU and minutes on a GPU"
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,9 @@ def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
         # What is meant to be fp32, the U-Net's head and the extractors, must not be rounded to TF32.
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
         warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
+    else:
+        logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # It would report that CUDA is absent.
+        _reuse_freed_memory()
     bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
     return Hardware(device, bf16, None if settings.compile == "auto" else settings.compile)
 
@@ -88,6 +95,13 @@ def all_cores() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc would hand each large tensor's pages back to the system, and fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _has_bf16(device: torch.device) -> bool:

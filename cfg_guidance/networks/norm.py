@@ -1,0 +1,66 @@
+"""Group normalisation with what follows it, written out so that it compiles to two passes over the activations.
+
+torch's own kernels transpose channels-last memory or crawl over it. Summing each channel first reads memory in
+order, and leaves one multiply-add for each value.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+def normalise(x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor, groups: int | Tensor, silu: bool) -> Tensor:
+    """GroupNorm(x) · (1 + scale) + shift, for batch × pixels × channels. `groups` is as for `_group_means`."""
+    values = x.float()
+    mean, square = _group_means([values.sum(dim=1), (values * values).sum(dim=1)], groups, x.shape[1])
+    gain = weight * torch.rsqrt((square - mean * mean).clamp(min=0) + 1e-5)
+    scale, shift = modulation.float().chunk(2, dim=1)
+    gain, offset = gain * (1 + scale), (bias - mean * gain) * (1 + scale) + shift
+    y = torch.addcmul(offset[:, None], values, gain[:, None])
+    return (F.silu(y) if silu else y).to(x.dtype)
+
+
+def _group_means(sums: list[Tensor], groups: int | Tensor, pixels: int) -> Sequence[Tensor]:
+    """From each channel's sums. Given as the matrix that averages them, the groups are no part of compiled code."""
+    if isinstance(groups, Tensor):
+        with torch.autocast("cpu", enabled=False):
+            return (torch.stack(sums) / pixels @ groups).unbind()
+    grouped = [each.view(len(each), groups, -1) for each in sums]
+    return [each.mean(dim=2, keepdim=True).expand_as(each).flatten(1) / pixels for each in grouped]
+
+
+@cache
+def _averaging_matrix(channels: int, groups: int) -> Tensor:
+    size = channels // groups
+    return torch.block_diag(*[torch.full((size, size), 1 / size)] * groups)
+
+
+@cache
+def compiled_for_any_shape() -> Callable[..., Tensor]:
+    """For CPUs. One kernel serves every block of every network, so it is ready in seconds."""
+    from torch.fx.experimental import _config as shapes
+
+    shapes.use_duck_shape = False  # Or sizes that happen to be equal in the first call would have to stay so.
+    torch._dynamo.config.force_parameter_static_shapes = False
+    return torch.compile(normalise, dynamic=True, options={"cpp.dynamic_threads": True})
+
+
+class Norm(nn.GroupNorm):
+    """In 32 groups, or in as many of those as divide the channels."""
+
+    def __init__(self, channels: int, *, silu: bool):
+        super().__init__(math.gcd(32, channels), channels)
+        self.silu, self.kernel = silu, normalise
+
+    def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:
+        batch, channels, height, width = x.shape
+        if modulation is None:
+            modulation = x.new_zeros(batch, 2 * channels, requires_grad=self.weight.requires_grad)
+        groups = _averaging_matrix(channels, self.num_groups) if x.is_cpu else self.num_groups
+        pixels = x.permute(0, 2, 3, 1).reshape(batch, height * width, channels)  # No copy, in channels-last memory.
+        y = self.kernel(pixels, self.weight, self.bias, modulation, groups, self.silu)
+        return y.view(batch, height, width, channels).permute(0, 3, 1, 2)
