@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from joblib import cpu_count
 from torch import Tensor
 
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.evaluation.extractor import Extractor, Features
 from cfg_guidance.networks.classifier import FEATURES, Classifier
 from cfg_guidance.runtime.console import counted, progress, warn
-from cfg_guidance.runtime.device import all_cores
+from cfg_guidance.runtime.device import threads
 from cfg_guidance.runtime.records import DataSummary, ExtractorSummary
 from cfg_guidance.runtime.tensor_files import cached_tensors, digest_tensors
 from cfg_guidance.training.batches import batch_rows
@@ -78,7 +79,8 @@ def _fit(network: Classifier, dataset: Dataset, device: torch.device) -> dict[st
     count = len(dataset.labels)
     held_out, kept = np.split(batch_rows(0, batch_size=count, images=count, seed=0), [_held_out(count)])
     update = updater(network, steps := steps_for(count))
-    with all_cores(), progress("Classifier", steps, "step") as bar:
+    # On every core, even in one rank of several: another number of threads would give another network.
+    with threads(cpu_count(only_physical_cores=True)), progress("Classifier", steps, "step") as bar:
         for step in counted(range(steps), bar):
             update(*batch(kept[batch_rows(step, batch_size=BATCH_SIZE, images=len(kept), seed=0)]))
 

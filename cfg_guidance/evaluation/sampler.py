@@ -15,7 +15,7 @@ from cfg_guidance.evaluation.generate import draw
 from cfg_guidance.networks.plan import Plan
 from cfg_guidance.networks.unet import UNet
 from cfg_guidance.runtime import memory, ranks
-from cfg_guidance.runtime.console import say
+from cfg_guidance.runtime.console import say_once
 from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.runtime.shards import Shards
@@ -57,7 +57,7 @@ class Sampler:
         self.batch_size = memory.sample_batch(plan, hardware, share, settings.sample_batch)
         self.network = network.place(hardware.device, bf16=hardware.bf16).freeze()
         if hardware.should_compile(plan, passes // ranks.COUNT):
-            say(COMPILING)
+            say_once(COMPILING)
             self.network.compile_blocks()
 
     def shards(self, folder: Path, sampling: Sampling, labels: Tensor) -> Shards:

@@ -18,11 +18,13 @@ from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.evaluation import classifier
 from cfg_guidance.evaluation.generate import draw
 from cfg_guidance.evaluation.sampler import Sampler, count_passes
+from cfg_guidance.launch.crew import crew_size
 from cfg_guidance.networks.classifier import Classifier
 from cfg_guidance.networks.unet import UNet
 from cfg_guidance.planning import needs
 from cfg_guidance.planning.survey import Survey
 from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime.device import threads
 from cfg_guidance.runtime.records import DataSummary, Recipe
 from cfg_guidance.settings import spell
 from cfg_guidance.training.loop import build_trainer
@@ -44,9 +46,23 @@ class Stage(NamedTuple):
 
 
 def price(survey: Survey) -> list[Stage]:
-    settings, pace, count = survey.settings, Pace(survey), needs.rank_count(survey.settings)
-    if survey.hardware.device.type == "cpu" and not ranks.LAUNCHED:
-        count = 1  # The ranks would share the cores that are timed here.
+    ranks_asked, cores = needs.rank_count(survey.settings), torch.get_num_threads()
+    if survey.hardware.device.type == "cuda" or ranks.LAUNCHED:
+        return _price(survey, trainers=1, samplers=ranks_asked)
+    if ranks_asked > 1:  # They would split this machine's cores.
+        with threads(each := max(1, cores // ranks_asked)):
+            at_once = min(ranks_asked, cores // each)
+            return _price(survey, trainers=at_once / ranks_asked, samplers=at_once)
+    if (size := crew_size(survey)) > 1:
+        with threads(1):
+            unfinished = sum(map(bool, survey.steps_left.values()))
+            return _price(survey, trainers=min(size, cores, unfinished), samplers=min(size, cores))
+    return _price(survey, trainers=1, samplers=1)
+
+
+def _price(survey: Survey, *, trainers: float, samplers: int) -> list[Stage]:
+    """That many training steps, and that many batches of samples, go on at once at the speed that is timed."""
+    settings, pace = survey.settings, Pace(survey)
     stages = [Stage("Start", "", "", seconds=time.time() - psutil.Process().create_time())]
     for images in survey.unprepared:
         seconds = images.left * images.seconds_each / (cpu_count() if images.count > WORTH_PROCESSES else 1)
@@ -69,9 +85,7 @@ def price(survey: Survey) -> list[Stage]:
         if steps:
             previews = steps // settings.train.preview_every if settings.train.preview_every else 0
             preview = min(survey.data.classes, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
-            seconds = steps * pace.training_step * needs.rank_count(settings) / count + (
-                previews and previews * preview * pace.sampling_pass
-            )
+            seconds = steps * pace.training_step / trainers + (previews and previews * preview * pace.sampling_pass)
             disk = needs.checkpoint_bytes(settings, survey.starts) // len(unfinished)
             stage = stage._replace(passes=steps * settings.train.batch_size, seconds=seconds, disk=disk)
         stages.append(stage)
@@ -80,7 +94,7 @@ def price(survey: Survey) -> list[Stage]:
         steps = classifier.steps_for(survey.data.count)
         stages.append(Stage("Scoring classifier", "", _count(steps, "step"), 0, steps * pace.classifier_step))
     if real := survey.reference_left:
-        seconds = real * pace.extracted_image / count
+        seconds = real * pace.extracted_image / samplers
         stages.append(Stage("Reference", "", f"{real:,} images", 0, seconds, survey.reference_bytes))
 
     cells = sum(map(len, survey.cells_left.values()))
@@ -93,7 +107,9 @@ def price(survey: Survey) -> list[Stage]:
         if left:
             passes = sum(samples * job.T * passes_per_step(job.w) for job, samples in left.items())
             seconds = passes * pace.sampling_pass + len(left) * settings.num_samples * pace.extracted_image
-            stage = stage._replace(passes=passes, seconds=seconds / count, disk=survey.cell_bytes * len(left) // cells)
+            stage = stage._replace(
+                passes=passes, seconds=seconds / samplers, disk=survey.cell_bytes * len(left) // cells
+            )
         stages.append(stage)
     return stages
 

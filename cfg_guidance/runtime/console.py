@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -14,6 +15,9 @@ Item = TypeVar("Item")
 def say(message: str) -> None:
     if ranks.FIRST:
         warn(message)
+
+
+say_once = cache(say)
 
 
 def warn(message: str) -> None:

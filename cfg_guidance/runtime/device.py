@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from joblib import cpu_count
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan
@@ -87,14 +86,13 @@ def choose_device(name: str, last_of: int = 1) -> torch.device:
 
 
 @contextmanager
-def all_cores() -> Iterator[None]:
-    """For what one rank computes while the others wait. It then rounds as a lone process does."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(cpu_count(only_physical_cores=True) if ranks.COUNT > 1 else threads)
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)
 
 
 def _reuse_freed_memory() -> None:

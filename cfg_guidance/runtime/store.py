@@ -96,5 +96,5 @@ class Run:
         with suppress(OSError):
             self.shards_of(step).rmdir()
 
-    def training_lock(self) -> AbstractContextManager[bool]:
-        return locked(self.folder / ".lock", wait=False)
+    def training_lock(self, *, wait: bool = False) -> AbstractContextManager[bool]:
+        return locked(self.folder / ".lock", wait=wait)

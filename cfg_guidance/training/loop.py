@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.runtime import memory, ranks, stopping
-from cfg_guidance.runtime.console import say
+from cfg_guidance.runtime.console import say, say_once
 from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.runtime.records import Recipe
 from cfg_guidance.runtime.store import Run
@@ -63,7 +63,7 @@ def build_trainer(recipe: Recipe, settings: Settings, hardware: Hardware, share:
     trainer = Trainer(recipe, hardware, memory.micro_batch(recipe.plan, hardware, share, options.micro_batch))
     # Judged by the whole run and not by what is left, so that a resumed run rounds as an unbroken one does.
     if hardware.should_compile(recipe.plan, passes=options.steps * share):
-        say(COMPILING)
+        say_once(COMPILING)
         trainer.model.compile_blocks()
     return trainer
 

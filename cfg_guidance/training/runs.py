@@ -45,8 +45,13 @@ def find_data(settings: Settings, starts: Starts) -> tuple[DataSettings, Dataset
     return settings.data.model_copy(update={"path": path}), None
 
 
-def train_all(settings: Settings, hardware: Hardware, starts: Starts, *, forget: bool = False) -> None:
-    """With `forget`, the runs remember this command's settings alone, and not those of earlier ones."""
+def train_all(
+    settings: Settings, hardware: Hardware, starts: Starts, *, forget: bool = False, wait: bool = False
+) -> None:
+    """With `forget`, the runs remember this command's settings alone, and not those of earlier ones.
+
+    A run that another process is training is waited for with `wait`, and otherwise is an error once the rest are done.
+    """
     data, cached = find_data(settings, starts)
     dataset = ranks.first_ahead(lambda: cached or prepare(data, cache_folder(settings)))
     say(f"Data: {dataset.summary.describe()}")
@@ -56,10 +61,10 @@ def train_all(settings: Settings, hardware: Hardware, starts: Starts, *, forget:
     if not all(start and start.record.step == settings.train.steps for start in starts.values()):
         ranks.from_first(dataset.verify)
 
-    def train_if_free(p_uncond: float) -> bool:
+    def train_if_free(p_uncond: float, wait: bool) -> bool:
         run = Run.at(settings, p_uncond)
         with ExitStack() as held:
-            if not ranks.from_first(lambda: held.enter_context(run.training_lock())):
+            if not ranks.from_first(lambda: held.enter_context(run.training_lock(wait=wait))):
                 return False
             fresh = recipe_of(settings, p_uncond, dataset.summary, hardware.precision)
             start, recipe = ranks.from_first(lambda: _begin(run, starts[p_uncond], fresh, settings, data.path, forget))
@@ -69,8 +74,8 @@ def train_all(settings: Settings, hardware: Hardware, starts: Starts, *, forget:
                 train(run, recipe, start, dataset, settings, replace(hardware, bf16=recipe.train.precision == "bf16"))
             return True
 
-    busy = [p_uncond for p_uncond in starts if not train_if_free(p_uncond)]
-    if folders := [str(Run.at(settings, p_uncond).folder) for p_uncond in busy if not train_if_free(p_uncond)]:
+    busy = [p_uncond for p_uncond in starts if not train_if_free(p_uncond, False)]
+    if folders := [str(Run.at(settings, p_uncond).folder) for p_uncond in busy if not train_if_free(p_uncond, wait)]:
         raise UserError(f"another process is training {' and '.join(folders)}. Wait for it, or use another name=")
 
 
