@@ -85,9 +85,8 @@ class Clock:
             torch.cuda.synchronize()
         return time.perf_counter()
 
-    def before(self, owner, name):
-        original = getattr(owner, name)
-        return patch.object(owner, name, lambda *args, **named: self() or original(*args, **named))
+    def before(self, step):
+        return lambda *args: self() or step(*args)
 
     def result(self):
         step = statistics.median(b - a for a, b in pairwise(self.times)) / self.stride
@@ -102,7 +101,8 @@ def command(line):
 
 
 def sampling(contender, line, hardware, batch, clock, scratch):
-    with clock.before(generate, "ancestral_step"):
+    guide = generate.classifier_free
+    with patch.object(generate, "classifier_free", lambda *args, **named: clock.before(guide(*args, **named))):
         if contender == OURS:
             checkpoint = Run(scratch).checkpoints()[0]
             command(f"sample {line} checkpoint={checkpoint} num_samples=50000 sample_batch={batch} out={scratch}/x.npz")
@@ -114,7 +114,7 @@ def sampling(contender, line, hardware, batch, clock, scratch):
 
 def training(contender, line, hardware, batch, clock, scratch):
     if contender == OURS:
-        with clock.before(Trainer, "update"):
+        with patch.object(Trainer, "update", clock.before(Trainer.update)):
             job = f"train.batch_size={batch} train.micro_batch={batch} train.preview_every=0"
             command(f"train {line} {job} data.path={scratch}/images runs_dir={scratch}/runs")
     network = peer(contender, line, hardware, training=True)

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import torch
+
 from cfg_guidance.evaluation.reference import load_reference
 from cfg_guidance.evaluation.sweep import sweep
 from cfg_guidance.launch.crew import crew, crew_size
@@ -23,8 +25,9 @@ def run(settings: Settings) -> None:
     if size > 1:
         say(f"This network is too small for several threads, so {size} processes of one share the work")
     fill = partial(_fill_table, settings, starts, wait=size > 1)
-    with crew(size, fill):
-        fill()
+    cores = torch.get_num_threads()  # A process beyond those is there to train a run, and would only slow the sweep.
+    with crew([partial(fill, and_sweep=helper < cores) for helper in range(1, size)]):
+        fill(and_sweep=True)
     if ranks.FIRST:
         print()
         write_report(settings.runs_dir / settings.name, settings.table)
@@ -39,7 +42,8 @@ def _check(settings: Settings, hardware: Hardware) -> tuple[Starts, int]:
     return survey.starts, crew_size(survey) if any(survey.cells_left.values()) else 1
 
 
-def _fill_table(settings: Settings, starts: Starts, *, wait: bool) -> None:
+def _fill_table(settings: Settings, starts: Starts, *, wait: bool, and_sweep: bool) -> None:
     hardware = choose_hardware(settings, settings.train.precision)
     train_all(settings, hardware, starts, forget=True, wait=wait)  # A quick try at small N must not shape the table.
-    sweep(trained_runs(settings))
+    if and_sweep:
+        sweep(trained_runs(settings))

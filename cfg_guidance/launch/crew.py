@@ -40,9 +40,9 @@ def crew_size(survey: Survey) -> int:
 
 
 @contextmanager
-def crew(size: int, work: Callable[[], object]) -> Iterator[None]:
-    """Within it, this process is one of `size`, and the others do `work`."""
-    helpers = [get_context("spawn").Process(target=_help, args=(work, os.getpid())) for _ in range(size - 1)]
+def crew(work: list[Callable[[], object]]) -> Iterator[None]:
+    """Within it, this process has a helper for each piece of `work`."""
+    helpers = [get_context("spawn").Process(target=_help, args=(each, os.getpid())) for each in work]
     try:
         for helper in helpers:
             helper.start()

@@ -20,6 +20,8 @@ def normalise(x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor, group
     gain = weight * torch.rsqrt((square - mean * mean).clamp(min=0) + 1e-5)
     scale, shift = modulation.float().chunk(2, dim=1)
     gain, offset = gain * (1 + scale), (bias - mean * gain) * (1 + scale) + shift
+    if x.is_cpu:  # Or the compiler would work them out again for every pixel.
+        gain, offset = torch.stack([gain, offset]).unbind()
     y = torch.addcmul(offset[:, None], values, gain[:, None])
     return (F.silu(y) if silu else y).to(x.dtype)
 

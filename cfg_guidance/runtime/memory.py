@@ -16,6 +16,7 @@ GB = 1e9
 # Activations in one pass at which each device is already at full speed; more only costs memory.
 TRAINING_ENOUGH = {"cuda": 8e9, "cpu": 4e8}
 SAMPLING_ENOUGH = {"cuda": 1.6e10, "cpu": 3e7}
+FEWEST_SAMPLES = 8  # With fewer, a large network spends its time reading its weights.
 
 
 def micro_batch(plan: Plan, hardware: Hardware, batch_size: int, chosen: int | None) -> int:
@@ -31,7 +32,7 @@ def sample_batch(plan: Plan, hardware: Hardware, num_samples: int, chosen: int |
     per_image = 2 * 20 * max(plan.activations)
     fitting = _images_that_fit(hardware, "sampling", 8 * plan.weights, per_image)
     enough = SAMPLING_ENOUGH[hardware.device.type] / (2 * sum(plan.activations))
-    return min(chosen, num_samples) if chosen else _even_share(num_samples, min(fitting, max(enough, 2)))
+    return min(chosen, num_samples) if chosen else _even_share(num_samples, min(fitting, max(enough, FEWEST_SAMPLES)))
 
 
 def free_memory(device: torch.device) -> float:

@@ -60,7 +60,7 @@ class Checkpoint:
     def _read(self, wanted: Callable[[str], bool], digest: str) -> dict[str, Tensor]:
         if not self.path.exists():
             raise UserError(f"{self.path} is not there. On several nodes, runs_dir must be a folder that they share")
-        with safe_open(self.path, "pt") as file:
+        with safe_open(self.path, "pt", backend="pread") as file:  # Mapped, the file would stay in memory too.
             tensors = {name.removeprefix(EMA): file.get_tensor(name) for name in filter(wanted, file.keys())}
         if digest_tensors(tensors) != digest or any(value.dtype != torch.float32 for value in tensors.values()):
             raise DamagedCheckpoint(f"{self.path} is damaged: its weights do not match their digest")
