@@ -42,7 +42,7 @@ from cfg_guidance.training.trainer import Trainer
 UNITS = {"sampling": "passes/s", "training": "images/s"}
 CONTENDERS = STOCK, *TUNED, OURS = "diffusers stock", "diffusers tuned, eager", "diffusers tuned, compiled", "cfg"
 HEADINGS = "   ÷ stock  ÷ tuned  of peak  start-up  compile   memory"
-WARM_UP, FEWEST_TIMINGS, TIMED_SECONDS = 2, 5, 10
+WARM_UP, FEWEST_TIMINGS, TIMED_SECONDS = 2, 3, 15
 
 
 class Result(NamedTuple):
