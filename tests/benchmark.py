@@ -140,9 +140,7 @@ def peer(contender, line, hardware, *, training):
     return Peer(recipe_for(line), hardware, tuned=contender != STOCK, compiled=compiled, training=training)
 
 
-def measure(job, contender, line, batch, scratch, all_warm, turn):
-    settings = settings_for(line)
-    hardware = choose_hardware(settings, settings.precision)
+def measure(job, contender, line, hardware, batch, scratch, all_warm, turn):
     clock = Clock(hardware.device, all_warm, turn)
     try:
         {"sampling": sampling, "training": training}[job](contender, line, hardware, batch, clock, scratch)
@@ -218,7 +216,7 @@ def main(scratch):
         print(f"matrix product {product / 1e12:.3g}", flush=True)
         for job in [job for job in UNITS if job in sys.argv] or UNITS:
             batch = batch_for(job, settings, recipe_for(line), hardware)
-            shared = line, batch, scratch, manager.Barrier(workers), manager.Lock()
+            shared = line, hardware, batch, scratch, manager.Barrier(workers), manager.Lock()
             futures = {contender: pool.submit(measure, job, contender, *shared) for contender in CONTENDERS}
             results = {contender: future.result() for contender, future in futures.items()}
             tuned = min(results[contender].step_seconds for contender in TUNED)

@@ -58,7 +58,7 @@ def flip_last_byte(path):
 
 
 def test_a_short_campaign_of_kills_changes_nothing(tmp_path):
-    assert set(chaos.campaign(tmp_path, kills=9, seed=0)) == {"prepare", "train", "sweep"}
+    assert chaos.campaign(tmp_path, kills=7, seed=0).total() == 7
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"])

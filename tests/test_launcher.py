@@ -12,7 +12,7 @@ from processes import RUN, contents, finish, start, wait_for, wait_for_training
 from cfg_guidance.runtime.store import Run
 
 LOCAL, SLURM = "hydra/launcher=submitit_local", "hydra/launcher=submitit_slurm"
-NOISY = f"{TINY} model.dropout=0.2"
+NOISY = f"{TINY} model.dropout=0.2 compile=false"
 WHOLE = Run(Path("runs/whole/p_uncond_0.1"))
 
 

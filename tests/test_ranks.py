@@ -16,7 +16,7 @@ from cfg_guidance.runtime.device import choose_device
 from cfg_guidance.runtime.store import Run
 
 EXACT = f"{TINY} precision=fp32 train.flip=true train.micro_batch=2"
-ENDLESS = f"train {TINY} model.dropout=0.2 train.steps=1000000 train.preview_every=2"
+ENDLESS = f"train {TINY} model.dropout=0.2 train.steps=1000000 train.preview_every=2 compile=false"
 METRICS = ("fid", "is", "fid_floor", "precision", "recall")
 
 

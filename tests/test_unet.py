@@ -2,9 +2,12 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import perturb, recipe_for, relative_error
 from peer import as_model, copy_weights, peer_of
 
+from cfg_guidance.networks.blocks import Dropout, UpsampledConv, attend
+from cfg_guidance.networks.norm import normalise
 from cfg_guidance.networks.unet import UNet
 
 CPU = torch.device("cpu")
@@ -73,3 +76,46 @@ def test_bf16_is_within_rounding_with_an_fp32_head_and_freezing_changes_nothing(
         assert 1e-4 < relative_error(eps, exact(*inputs(recipe))) < 2e-2
         assert (eps != eps.bfloat16().float()).float().mean() > 0.9
         assert torch.equal(fast.freeze()(*inputs(recipe)), eps)
+
+
+@pytest.mark.parametrize("line", ["", "experiment=fashion_mnist"])
+def test_the_compiled_bf16_network_is_within_rounding_of_diffusers_in_fp32(line):
+    recipe = recipe_for(line)
+    fast, peer = perturb(UNet.of(recipe)).place(CPU, bf16=True), peer_of(recipe)
+    copy_weights(fast, peer)
+    fast.compile_blocks()
+    mine, theirs = fast(*inputs(recipe)), as_model(peer)(*inputs(recipe))
+    assert relative_error(mine.detach(), theirs.detach()) < 2e-2
+    (mine.square().sum() + theirs.square().sum()).backward()
+    assert relative_error(fast.stem.weight.grad, peer.conv_in.weight.grad) < 3e-2
+
+
+def test_the_upsampled_convolution_is_nearest_upsampling_and_then_a_convolution():
+    layer, x = UpsampledConv(3, 5).double(), torch.randn(2, 3, 4, 7, dtype=torch.float64)
+    ours, plain = layer(x), F.conv2d(F.interpolate(x, scale_factor=2), layer.weight, layer.bias, padding=1)
+    assert torch.allclose(ours, plain, atol=1e-12)
+    assert torch.allclose(*(torch.autograd.grad(y.square().sum(), layer.weight)[0] for y in (ours, plain)))
+
+
+def test_bf16_attention_in_parts_is_within_rounding_of_torchs():
+    q, k, v = (2 * torch.randn(3, 5, 4, 512, 64, generator=torch.Generator().manual_seed(0))).bfloat16()
+    assert relative_error(attend(q, k, v), F.scaled_dot_product_attention(q.float(), k.float(), v.float())) < 2e-2
+
+
+@pytest.mark.parametrize("shape", [(8, 32, 32, 32), (7, 3, 99, 101)])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(shape):
+    torch.manual_seed(0)
+    x = torch.ones(shape).contiguous(memory_format=torch.channels_last)
+    y = Dropout(0.1)(x)
+    assert y.is_contiguous(memory_format=torch.channels_last)
+    assert y.unique().tolist() == pytest.approx([0, 1 / 0.9], rel=1e-4)
+    dropped = (y == 0).permute(0, 2, 3, 1).flatten().float()
+    assert float(dropped.mean()) == pytest.approx(0.1, abs=0.003)
+    assert float((dropped[1:] * dropped[:-1]).mean()) == pytest.approx(0.01, abs=0.001)
+    assert torch.equal(Dropout(0.1).eval()(x), x)
+
+
+def test_the_norm_that_gpus_use_equals_torchs():
+    x, weight, bias = torch.randn(2, 9, 12) + 3, torch.randn(12), torch.randn(12)
+    ours = normalise(x, weight, bias, torch.zeros(2, 24), groups=4, silu=False)
+    assert torch.allclose(ours, F.group_norm(x.mT, 4, weight, bias).mT, atol=1e-4)

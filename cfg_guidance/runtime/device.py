@@ -1,9 +1,7 @@
 """The device, its precision, and whether compiling for it pays."""
 
-import ctypes
 import logging
 import os
-import platform
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -14,14 +12,13 @@ import torch
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan
-from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime import allocator, ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.settings import Precision, Settings
 
 # Work, in activations times images, past which compiling saves more time than it takes (docs/performance.md).
 # One figure serves training too: there an image saves three times as much, and compiling takes three times as long.
 WORTH_COMPILING = {"cuda": 2e12, "cpu": 2e10}
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 COMPILING = "Compiling the network, which the first time takes seconds on a CPU and minutes on a GPU"
 
 
@@ -60,7 +57,7 @@ def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
         warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
     else:
         logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # It would report that CUDA is absent.
-        _reuse_freed_memory()
+        allocator.keep_freed_pages()
     bf16 = _has_bf16(device) if precision == "auto" else precision == "bf16"
     return Hardware(device, bf16, None if settings.compile == "auto" else settings.compile)
 
@@ -93,13 +90,6 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def _reuse_freed_memory() -> None:
-    """glibc would hand each large tensor's pages back to the system, and fault them in again for the next."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
-        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _has_bf16(device: torch.device) -> bool:

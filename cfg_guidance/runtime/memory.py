@@ -9,7 +9,7 @@ import torch
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.plan import Plan
-from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime import allocator, ranks
 from cfg_guidance.runtime.device import Hardware
 
 GB = 1e9
@@ -39,6 +39,7 @@ def free_memory(device: torch.device) -> float:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(device)[0]
+    allocator.return_freed_pages()
     # Passing a container's or a Slurm job's limit kills the process without a word, so it counts too.
     process = psutil.Process().memory_info()
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]

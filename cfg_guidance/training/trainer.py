@@ -54,7 +54,7 @@ class Trainer:
             loss += share.detach()
         if self.shared:
             torch.distributed.all_reduce(loss, group=self.shared.process_group)
-        norm = torch.nn.utils.clip_grad_norm_(self.weights, train.clip_norm, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(self.weights, train.clip_norm)
 
         self.step += 1
         self.optimizer.param_groups[0]["lr"] = train.learning_rate * min(1, self.step / max(train.warmup, 1))
