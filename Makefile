@@ -4,7 +4,7 @@ BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
 
-.PHONY: install reproduce table test lint bench bench-data chaos gpu-check slurm-check
+.PHONY: install reproduce table test lint bench bench-data bench-verbs chaos gpu-check slurm-check
 
 install: $(INSTALLED)
 
@@ -32,6 +32,9 @@ bench: $(INSTALLED)
 
 bench-data: $(INSTALLED)
 	@$(BIN)python tests/benchmark_data.py $(ARGS)
+
+bench-verbs: $(INSTALLED)
+	@$(BIN)python tests/benchmark_verbs.py $(CHOICE)
 
 chaos: $(INSTALLED)
 	@$(BIN)python tests/chaos.py $(ARGS)

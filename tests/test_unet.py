@@ -1,4 +1,6 @@
 import copy
+from functools import partialmethod
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -119,3 +121,14 @@ def test_the_norm_that_gpus_use_equals_torchs():
     x, weight, bias = torch.randn(2, 9, 12) + 3, torch.randn(12), torch.randn(12)
     ours = normalise(x, weight, bias, torch.zeros(2, 24), groups=4, silu=False)
     assert torch.allclose(ours, F.group_norm(x.mT, 4, weight, bias).mT, atol=1e-4)
+
+
+def test_the_blocks_that_a_gpu_compiles_have_no_graph_breaks():
+    recipe, meta = recipe_for("model.dropout=0.1"), torch.device("meta")
+    network = UNet.of(recipe).place(meta, bf16=False)
+    with patch.object(
+        torch.nn.Module, "compile", partialmethod(torch.nn.Module.compile, fullgraph=True, backend="eager")
+    ):
+        network.compile_blocks()
+    assert network.compiled
+    network(*(each.to(meta) for each in inputs(recipe))).sum().backward()

@@ -9,7 +9,6 @@ from cfg_guidance.data.cache import Dataset
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.classifier import load_classifier
 from cfg_guidance.evaluation.extractor import Extractor
-from cfg_guidance.evaluation.inception import load_inception
 from cfg_guidance.runtime.store import cache_folder
 from cfg_guidance.settings import Settings
 
@@ -21,8 +20,11 @@ def load_extractor(settings: Settings, device: torch.device, labelled: Callable[
         if weights:
             raise UserError("the small classifier takes no extractor.weights. Add extractor=inception or dinov2")
         return load_classifier(labelled(), cache_folder(settings), device)
+    # transformers and torch-fidelity take seconds to import.
     if network == "dinov2":
-        from cfg_guidance.evaluation.dinov2 import load_dinov2  # transformers takes seconds to import.
+        from cfg_guidance.evaluation.dinov2 import load_dinov2
 
         return load_dinov2(weights, device)
+    from cfg_guidance.evaluation.inception import load_inception
+
     return load_inception(Path(weights) if weights else None, device)

@@ -92,18 +92,28 @@ def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return torch.cat([(q @ k.mT).softmax(dim=-1) @ v for q, k, v in zip(*parts, strict=True)])
 
 
+class Projection(nn.Linear):
+    """Of batch × height × width × channels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or x.dtype != torch.float32:
+            return super().forward(x)
+        # In fp32, oneDNN's 1x1 convolution can be twice as fast as MKL's matrix product.
+        return F.conv2d(x.permute(0, 3, 1, 2), self.weight[:, :, None, None], self.bias).permute(0, 2, 3, 1)
+
+
 class Attention(nn.Module):
     def __init__(self, channels: int, heads: int):
         super().__init__()
         self.heads = heads
         self.norm = Norm(channels, silu=False)
-        self.qkv = nn.Linear(channels, 3 * channels)
-        self.out = zeroed(nn.Linear(channels, channels))
+        self.qkv = Projection(channels, 3 * channels)
+        self.out = zeroed(Projection(channels, channels))
 
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
         tokens = self.norm(x).permute(0, 2, 3, 1)  # No copy, in channels-last memory.
-        q, k, v = self.qkv(tokens).view(batch, height * width, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
+        q, k, v = self.qkv(tokens).reshape(batch, height * width, 3, self.heads, -1).permute(2, 0, 3, 1, 4)
         mixed = attend(q, k, v).transpose(1, 2).reshape(batch, height, width, channels)
         return x + self.out(mixed).permute(0, 3, 1, 2)
 

@@ -13,13 +13,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def normalise(x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor, groups: int | Tensor, silu: bool) -> Tensor:
+def normalise(
+    x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor | None, groups: int | Tensor, silu: bool
+) -> Tensor:
     """GroupNorm(x) · (1 + scale) + shift, for batch × pixels × channels. `groups` is as for `_group_means`."""
     values = x.float()
     mean, square = _group_means([values.sum(dim=1), (values * values).sum(dim=1)], groups, x.shape[1])
     gain = weight * torch.rsqrt((square - mean * mean).clamp(min=0) + 1e-5)
-    scale, shift = modulation.float().chunk(2, dim=1)
-    gain, offset = gain * (1 + scale), (bias - mean * gain) * (1 + scale) + shift
+    offset = bias - mean * gain
+    if modulation is not None:
+        scale, shift = modulation.float().chunk(2, dim=1)
+        gain, offset = gain * (1 + scale), offset * (1 + scale) + shift
     if x.is_cpu:  # Or the compiler would work them out again for every pixel.
         gain, offset = torch.stack([gain, offset]).unbind()
     y = torch.addcmul(offset[:, None], values, gain[:, None])
@@ -60,7 +64,7 @@ class Norm(nn.GroupNorm):
 
     def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:
         batch, channels, height, width = x.shape
-        if modulation is None:
+        if modulation is None and self.kernel is not normalise:  # So that one compiled kernel serves both uses.
             modulation = x.new_zeros(batch, 2 * channels, requires_grad=self.weight.requires_grad)
         groups = _averaging_matrix(channels, self.num_groups) if x.is_cpu else self.num_groups
         pixels = x.permute(0, 2, 3, 1).reshape(batch, height * width, channels)  # No copy, in channels-last memory.

@@ -3,10 +3,12 @@
 import logging
 import os
 import shutil
+import sysconfig
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -42,14 +44,19 @@ class Hardware:
     def should_compile(self, plan: Plan, passes: int) -> bool:
         if self.compile is not None:
             return self.compile
-        return passes * sum(plan.activations) > WORTH_COMPILING[self.device.type] and _has_compiler(self.device)
+        if passes * sum(plan.activations) < WORTH_COMPILING[self.device.type] or not _has_compiler(self.device):
+            return False
+        torch._dynamo.config.suppress_errors = True  # Nobody asked for it, so a compiler that fails costs only speed.
+        return True
 
 
 def choose_hardware(settings: Settings, precision: Precision) -> Hardware:
     sees_only_its_own = torch.cuda.device_count() == 1 and not ranks.UNDER_TORCHRUN  # Slurm can arrange that.
     device = choose_device(settings.device, last_of=1 if sees_only_its_own else ranks.LOCAL_INDEX + 1)
     if settings.compile is True and not _has_compiler(device):
-        raise UserError("compile=true needs a C++ compiler, and on a GPU Triton. Install them, or use compile=false")
+        raise UserError(
+            "compile=true needs g++, Python's headers, and on a GPU Triton. Install them, or use compile=false"
+        )
     if device.type == "cuda":
         torch.cuda.set_device(device)
         # What is meant to be fp32, the U-Net's head and the extractors, must not be rounded to TF32.
@@ -102,4 +109,5 @@ def _has_bf16(device: torch.device) -> bool:
 def _has_compiler(device: torch.device) -> bool:
     from torch.utils._triton import has_triton
 
-    return shutil.which(os.environ.get("CXX", "g++")) is not None and (device.type == "cpu" or has_triton())
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return bool(has_headers and shutil.which(os.environ.get("CXX", "g++")) and (device.type == "cpu" or has_triton()))

@@ -1,0 +1,70 @@
+"""`make bench-verbs`: whole commands on small and large inputs, and a sweep's share of time outside its networks.
+
+Takes cfg's own key=value settings, such as experiment=fashion_mnist. The model is trained for one step.
+"""
+
+import contextlib
+import io
+import sys
+import tempfile
+import time
+from unittest.mock import patch
+
+from benchmark_data import run
+
+from cfg_guidance import cli
+from cfg_guidance.evaluation.extractor import Extractor
+from cfg_guidance.networks.unet import UNet
+
+WITHOUT_FIGURES = """
+import sys
+from cfg_guidance import cli
+from cfg_guidance.reporting import report
+report.draw_figures, report.print = lambda *_: [], lambda *_: None
+report.print_table = lambda _: None
+cli.main(sys.argv[1:])
+"""
+
+
+def share_outside(arguments):
+    inside = []
+
+    def timed(owner, name):
+        def wrapper(*args, original=getattr(owner, name)):  # noqa: B008
+            started = time.perf_counter()
+            result = original(*args)
+            inside.append(time.perf_counter() - started)
+            return result
+
+        return patch.object(owner, name, wrapper)
+
+    started = time.perf_counter()
+    with timed(UNet, "forward"), timed(Extractor, "tally"), contextlib.redirect_stdout(io.StringIO()):
+        cli.dispatch(arguments)
+    seconds = time.perf_counter() - started
+    return seconds, 1 - sum(inside) / seconds
+
+
+def main(scratch):
+    keys = ["experiment=digits", "device=cpu", *sys.argv[1:], f"runs_dir={scratch}", "p_uncond=0.1", "train.steps=1"]
+
+    def report(line):
+        verb, *own = line.format(scratch).split()
+        seconds, peak = run("-m", "cfg_guidance", verb, *keys, *own)
+        print(f"{seconds:6.1f} s {peak:6.0f} MB  cfg {line.replace('{0}/', '')}", flush=True)
+
+    report("train")
+    report("sweep w=1 T=2 num_samples=100")
+    for count in (64, 20_000):
+        report(f"sample T=2 w=0 num_samples={count} out={{0}}/{count}.npz")
+        report(f"eval samples={{0}}/{count}.npz")
+    print(
+        "A sweep of {:.0f} s spent {:.1%} outside the U-Net and the extractor".format(*share_outside(["sweep", *keys]))
+    )
+    report("table")
+    print(f"{run('-c', WITHOUT_FIGURES, 'table', *keys)[0]:6.1f} s            cfg table, without its figures")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(folder)
