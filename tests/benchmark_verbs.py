@@ -1,6 +1,6 @@
 """`make bench-verbs`: whole commands on small and large inputs, and a sweep's share of time outside its networks.
 
-Takes cfg's own key=value settings, such as experiment=fashion_mnist. The model is trained for one step.
+Takes cfg's own key=value settings, such as experiment=fashion_mnist. The models are trained for one step.
 """
 
 import contextlib
@@ -46,15 +46,15 @@ def share_outside(arguments):
 
 
 def main(scratch):
-    keys = ["experiment=digits", "device=cpu", *sys.argv[1:], f"runs_dir={scratch}", "p_uncond=0.1", "train.steps=1"]
+    keys = ["experiment=digits", "device=cpu", *sys.argv[1:], f"runs_dir={scratch}", "train.steps=1"]
 
     def report(line):
         verb, *own = line.format(scratch).split()
-        seconds, peak = run("-m", "cfg_guidance", verb, *keys, *own)
-        print(f"{seconds:6.1f} s {peak:6.0f} MB  cfg {line.replace('{0}/', '')}", flush=True)
+        seconds = run("-m", "cfg_guidance", verb, *keys, *own)[0]
+        print(f"{seconds:6.1f} s  cfg {line.replace('{0}/', '')}", flush=True)
 
-    report("train")
-    report("sweep w=1 T=2 num_samples=100")
+    report("train p_uncond=0.1,0.2,0.5")
+    report("sweep p_uncond=0.1 w=1 T=2 num_samples=100")
     for count in (64, 20_000):
         report(f"sample T=2 w=0 num_samples={count} out={{0}}/{count}.npz")
         report(f"eval samples={{0}}/{count}.npz")
@@ -62,7 +62,7 @@ def main(scratch):
         "A sweep of {:.0f} s spent {:.1%} outside the U-Net and the extractor".format(*share_outside(["sweep", *keys]))
     )
     report("table")
-    print(f"{run('-c', WITHOUT_FIGURES, 'table', *keys)[0]:6.1f} s            cfg table, without its figures")
+    print(f"{run('-c', WITHOUT_FIGURES, 'table', *keys)[0]:6.1f} s  cfg table, without its figures")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,10 @@ class Embedding(nn.Module):
         super().__init__()
         self.frequencies = channels // 2
         self.time = nn.Sequential(nn.Linear(channels, width), nn.SiLU(), nn.Linear(width, width))
-        self.label = nn.Embedding.from_pretrained(0.03 * torch.randn(num_classes + 1, width), freeze=False)
+        rows = torch.empty(num_classes + 1, width)
+        if not rows.is_meta:  # There, drawing would import torch's compiler, which takes over a second.
+            rows.normal_().mul_(0.03)
+        self.label = nn.Embedding.from_pretrained(rows, freeze=False)
 
     def forward(self, logsnr: Tensor, c: Tensor) -> Tensor:
         t = 1000 * (2 / math.pi) * torch.atan(torch.exp(-logsnr / 2))
