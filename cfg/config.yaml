@@ -4,6 +4,7 @@ defaults:
   - extractor: inception
   - table: table1
   - experiment: digits
+  - protocol: paper
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -49,8 +50,22 @@ train:
   micro_batch: null
   checkpoint_minutes: 10
   preview_every: 5000
+init: null
+network: unet
+classifier:
+  channels: ${model.channels}
+  blocks: ${model.blocks}
+  steps: ${train.steps}
+  batch_size: ${train.batch_size}
+  learning_rate: ${train.learning_rate}
+adm: {schedule: null, new_order: null, head_channels: null, heads: null}
 
 guidance: cfg
+guide: null
+interval: null
+apg: {eta: 1, momentum: 0, norm: null}
+rescale: 0
+threshold: null
 w: ${table.w}
 sampler: ancestral
 T: 256
@@ -62,6 +77,7 @@ reference: null
 
 checkpoint: null
 classes: null
+compose: null
 samples: null
 out: null
 

@@ -27,8 +27,10 @@ from yaml import YAMLError
 from cfg_guidance.errors import UserError
 from cfg_guidance.settings import Settings, known_keys, spell
 
-LIST_KEYS = {"w", "p_uncond", "T", "seed", "classes"}
-TEXT_KEYS = {"name", "runs_dir", "data.path", "extractor.weights", "checkpoint", "out", "samples", "reference"}
+LIST_KEYS = {"w", "p_uncond", "T", "seed"}
+NAME_LIST_KEYS = {"classes", "compose"}
+TEXT_KEYS = {"name", "runs_dir", "data.path", "extractor.weights", "reference"}
+TEXT_KEYS |= {"checkpoint", "init", "guide", "out", "samples"}
 SCALE_KEYS = {"guidance_scale", "cfg_scale", "scale"}
 LONGEST_LIST = 1000
 FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--config-dir", "-cd", "--config-name", "-cn", "--package", "-p", "--info", "-i"}
@@ -39,9 +41,13 @@ def read_settings(arguments: list[str]) -> list[Settings]:
     """The settings of each job, all checked before any runs. Empty when a flag such as --cfg did the work."""
     with _explained(arguments):
         return [
-            Settings.model_validate(values | {"typed": [_parse(each).key_or_group for each in own]})
-            for values, own in _compose(*_split(arguments))
+            Settings.model_validate(values | {"typed": _typed(own)}) for values, own in _compose(*_split(arguments))
         ]
+
+
+def _typed(overrides: list[str]) -> list[str]:
+    """protocol=fast stands for its sampler and T, so those too beat what a run or a table would give."""
+    return [_parse(each).key_or_group for each in overrides] + ["sampler", "T"] * ("protocol=fast" in overrides)
 
 
 def split_launcher(arguments: list[str]) -> tuple[list[str], list[str]]:
@@ -151,7 +157,7 @@ def _spell_for_hydra(argument: str) -> str:
     if key in TEXT_KEYS:
         already_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         return argument if already_quoted or value == "null" else f"{left}={_quote(value)}"
-    if key == "classes" and not value.startswith("["):
+    if key in NAME_LIST_KEYS and not value.startswith("["):
         return f"{left}=[{','.join(_quote(name.strip()) for name in value.split(','))}]"
     if key in LIST_KEYS and (override := _parse(argument)).is_discrete_sweep():
         values = list(islice(override.sweep_string_iterator(), LONGEST_LIST + 1))

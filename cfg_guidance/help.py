@@ -14,8 +14,21 @@ class Verb(NamedTuple):
 
 PLACE = ["experiment", "name", "runs_dir"]
 MACHINE = ["device", "devices", "precision", "compile"]
-SAMPLING = ["p_uncond", "w", "T", "v", "sampler", "num_samples", "seed", "sample_batch"]
-WHOLE_TABLE = [*PLACE, "table", "data", "model", "train", *SAMPLING, "extractor", "reference", *MACHINE]
+METHOD = ["guidance", "guide", "interval", "apg", "rescale", "threshold", "adm"]
+SAMPLING = ["p_uncond", "w", "protocol", "T", "v", "sampler", "num_samples", "seed", "sample_batch", *METHOD]
+WHOLE_TABLE = [
+    *PLACE,
+    "table",
+    "data",
+    "model",
+    "train",
+    "init",
+    "classifier",
+    *SAMPLING,
+    "extractor",
+    "reference",
+    *MACHINE,
+]
 VERBS = {
     "reproduce": Verb(
         "Train every model and score every cell of the experiment's table, skipping what is done.",
@@ -30,12 +43,23 @@ VERBS = {
     ),
     "train": Verb(
         "Train a model, or resume it.",
-        ["p_uncond=0.1", "p_uncond=0.1,0.2,0.5 train.steps=3000", "experiment=imagenet64_small data.path=photos"],
-        [*PLACE, "p_uncond", "data", "model", "train", *MACHINE],
+        [
+            "p_uncond=0.1",
+            "p_uncond=0.1,0.2,0.5 train.steps=3000",
+            "experiment=imagenet64_small data.path=photos",
+            "network=classifier",
+            "name=warm init=runs/digits/p_uncond_0.5",
+        ],
+        [*PLACE, "p_uncond", "data", "model", "train", "init", "adm", "network", "classifier", *MACHINE],
     ),
     "sweep": Verb(
         "Score samples from each trained model, or from the p_uncond named.",
-        ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2"],
+        ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2", "protocol=fast guidance=cfg,auto w=0.5,1"],
+        [*PLACE, *SAMPLING, "extractor", "reference", *MACHINE],
+    ),
+    "search": Verb(
+        "Find the w of least FID, from a quarter of the samples that sweeping every w would take.",
+        ["", "p_uncond=0.1 protocol=fast w='range(0,2,0.1)'"],
         [*PLACE, *SAMPLING, "extractor", "reference", *MACHINE],
     ),
     "table": Verb(
@@ -46,13 +70,19 @@ VERBS = {
     ),
     "sample": Verb(
         "Draw a grid of samples, with a panel for each w, or write them as ADM's .npz.",
-        ["w=1 num_samples=64 out=x.png", "w=0,1,4 classes=3,7", "w=0.3 out=x.npz"],
-        [*PLACE, "checkpoint", "classes", "out", *SAMPLING, *MACHINE],
+        ["w=1 num_samples=64 out=x.png", "w=0,1,4 classes=3,7", "compose=3:2,8:-0.5", "w=0.3 out=x.npz"],
+        [*PLACE, "checkpoint", "classes", "compose", "out", *SAMPLING, *MACHINE],
     ),
     "eval": Verb(
         "Score any images against any reference.",
         ["samples=x.npz reference=VIRTUAL_imagenet64_labeled.npz out=x.json", "samples=x.npz experiment=digits"],
         ["samples", "reference", "out", "extractor", *PLACE, "data", "device", "devices"],
+    ),
+    "export": Verb(
+        "Write a model's averaged weights as a diffusers UNet2DModel, with its noise schedule.",
+        ["out=my_model", "experiment=imagenet64 p_uncond=0.2 out=my_model"],
+        [*PLACE, "p_uncond", "checkpoint", "adm", "out"],
+        on_every_rank=False,
     ),
     "prepare": Verb(
         "Turn images into the lossless cache. The other verbs do this when they need it.",

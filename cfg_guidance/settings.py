@@ -1,5 +1,6 @@
 """Every setting, typed and checked. The descriptions are what `--help` prints."""
 
+import math
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -32,6 +33,8 @@ Axis = Annotated[Several[Item], AfterValidator(lambda values: list(dict.fromkeys
 Weight = Annotated[Real, Field(ge=-1, le=1000), Tidy]
 UserPath = Annotated[Path, AfterValidator(_absolute)]
 Precision = Literal["auto", "bf16", "fp32"]
+Network = Literal["unet", "classifier"]
+Schedule = Literal["continuous", "cosine", "linear"]
 
 
 class Section(BaseModel):
@@ -48,6 +51,10 @@ class DataSettings(Section):
     resize: Literal["area", "adm"] = Field(description="area (the paper's) or adm (that of ADM's references)")
     skip_unreadable: bool = Field(description="leave out files that cannot be read, and record them")
     upright: bool = Field(description="turn photographs as their EXIF tag says")
+
+    @property
+    def image_values(self) -> int:
+        return self.channels * self.resolution**2
 
 
 class Architecture(Section):
@@ -74,10 +81,43 @@ class Optimisation(Section):
 
 
 class TrainSettings(Optimisation):
-    steps: Count = Field(description="optimiser steps; a larger number continues a finished run")
+    steps: Whole = Field(ge=0, lt=10**8, description="optimiser steps; a larger number continues a finished run")
     micro_batch: Count | None = Field(description="images in memory at once; null picks what fits")
     checkpoint_minutes: Real = Field(ge=0, description="time between checkpoints")
     preview_every: Whole = Field(ge=0, description="steps between sample grids; 0 for none")
+
+
+class ClassifierSettings(Section):
+    """Where the noisy classifier differs from `model` and `train`."""
+
+    channels: Count = Field(ge=2, multiple_of=2, description="the noisy classifier's model.channels")
+    blocks: Count = Field(le=100, description="its model.blocks")
+    steps: Whole = Field(ge=0, lt=10**8, description="its train.steps")
+    batch_size: Count = Field(le=2**20, description="its train.batch_size")
+    learning_rate: Real = Field(gt=0, description="its train.learning_rate")
+
+
+class Apg(Section):
+    """Adaptive projected guidance. These defaults turn it off."""
+
+    eta: Real = Field(
+        default=1, ge=0, le=1, description="APG: share kept of the guidance along x; 1 for off, 0 is usual"
+    )
+    momentum: Real = Field(
+        default=0, gt=-1, lt=1, description="APG: momentum of the guidance; 0 for off, -0.5 is usual"
+    )
+    norm: Real | None = Field(
+        default=None, gt=0, description="APG: largest norm of the guidance in x; null for no limit"
+    )
+
+
+class AdmSettings(Section):
+    """What a guided-diffusion file does not say of itself. It is known for the released 64 and 128 px ones."""
+
+    schedule: Literal["cosine", "linear"] | None = Field(description="a guided-diffusion file's noise_schedule")
+    new_order: bool | None = Field(description="its use_new_attention_order")
+    head_channels: Count | None = Field(description="its num_head_channels")
+    heads: Count | None = Field(description="its num_heads, if it has no num_head_channels")
 
 
 class ExtractorSettings(Section):
@@ -115,10 +155,22 @@ class Settings(Section):
         description="probability of dropping a label in training; takes a list"
     )
     train: TrainSettings
+    init: UserPath | None = Field(description="start from a run, checkpoint, guided-diffusion file or diffusers folder")
+    network: Network = Field(description="unet or classifier (the noisy one), to train that alone")
+    classifier: ClassifierSettings
+    adm: AdmSettings
 
-    guidance: Literal["cfg"]
+    guidance: Literal["cfg", "classifier", "auto"] = Field(
+        description="cfg (the paper's rule), classifier (ADM-G) or auto (autoguidance)"
+    )
+    guide: UserPath | None = Field(description="the classifier or weaker model, as for init; by default the run's own")
+    interval: tuple[Real, Real] | None = Field(description="guide only for log SNR in this range, as in [0,4]")
+    apg: Apg
+    rescale: Real = Field(ge=0, le=1, description="share of the guided output that is rescaled; 0 for off")
+    threshold: Real | None = Field(ge=0.5, le=1, description="dynamic thresholding's quantile, as in 0.995; null clips")
+    protocol: Literal["paper", "fast"] = Field(description="paper, or fast: a second-order sampler and few steps")
     w: Axis[Weight] = Field(description="guidance weight, 0 for none (other tools' scale is 1 + w); takes a list")
-    sampler: Literal["ancestral", "ddim"] = Field(description="ancestral (the paper's) or ddim")
+    sampler: Literal["ancestral", "ddim", "sde2m"] = Field(description="ancestral (the paper's), ddim or sde2m")
     T: Axis[Annotated[Whole, Field(ge=2, le=100_000)]] = Field(description="sampling steps; takes a list")
     v: Real = Field(ge=0, le=1, description="the ancestral sampler's variance, from the smaller (0) to the larger (1)")
     num_samples: Count = Field(le=1_000_000, description="samples for each w")
@@ -128,10 +180,11 @@ class Settings(Section):
     reference: UserPath | None = Field(description="real images or ADM's reference .npz; by default the training data")
     table: Layout = Field(description="table1 (columns of p_uncond) or table2 (columns of T)")
 
-    checkpoint: UserPath | None = Field(description="a lone checkpoint file, in place of a run")
+    checkpoint: UserPath | None = Field(description="a lone model, in any form that init takes, in place of a run")
     classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
+    compose: Several[str] | None = Field(description="classes and their weights in one image, as in 3:2,7:-0.5")
     samples: UserPath | None = Field(description="the images to score, in any form that data.path takes")
-    out: UserPath | None = Field(description="the file to write: .png or .npz for sample, .json for eval")
+    out: UserPath | None = Field(description="what to write: .png or .npz (sample), .json (eval), a folder (export)")
 
     typed: list[str] = []
     """The keys given on the command line, as opposed to taken from a config file."""
@@ -142,6 +195,13 @@ class Settings(Section):
         if name.lower() in ("", "cache") or name.startswith(".") or "/" in name or not name.isprintable():
             raise ValueError("should be a plain folder name, without / or a leading dot, and not 'cache'")
         return name
+
+    @field_validator("interval")
+    @classmethod
+    def _interval_rises(cls, interval: tuple[float, float] | None) -> tuple[float, float] | None:
+        if interval and interval[0] >= interval[1]:
+            raise ValueError("should give the lower end first")
+        return interval
 
     @model_validator(mode="after")
     def _network_fits_the_images(self) -> Self:
@@ -169,6 +229,26 @@ class Settings(Section):
         """As if the command line had set these top-level keys too."""
         return self.model_validate(self.model_dump() | values | {"typed": [*self.typed, *values]})
 
+    def trainings(self) -> list[Self]:
+        """The settings of each kind of network that the command asks for, or that its guidance needs."""
+        needs_classifier = self.guidance == "classifier" and not self.guide and "network" not in self.typed
+        if self.network == "classifier":
+            return [self.for_classifier()]
+        return [self, self.for_classifier().model_copy(update={"init": None})] if needs_classifier else [self]
+
+    def for_classifier(self) -> Self:
+        own = self.classifier.model_dump()
+        shape = {key: own.pop(key) for key in ("channels", "blocks")}
+        shape |= {"head_channels": math.gcd(self.model.head_channels, shape["channels"]), "heads": None, "dropout": 0}
+        model, train = self.model.model_copy(update=shape), self.train.model_copy(update=own | {"preview_every": 0})
+        return self.model_copy(update={"network": "classifier", "p_uncond": [0.0], "model": model, "train": train})
+
+    def key(self, key: str) -> str:
+        """What the user types for a key of `model` or `train` in these settings."""
+        own = key.partition(".")[2]
+        is_own = self.network == "classifier" and own in ClassifierSettings.model_fields and not key.startswith("data")
+        return f"classifier.{own}" if is_own else key
+
     def was_typed(self, key: str) -> bool:
         """Whether the command line set this key, or a key inside it."""
         return any(f"{typed}.".startswith(f"{key}.") for typed in self.typed)
@@ -184,7 +264,7 @@ def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def spell(value: Any) -> str:
     """A value as it is typed on the command line."""
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return f"[{','.join(map(spell, value))}]"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]

@@ -101,8 +101,8 @@ def command(line):
 
 
 def sampling(contender, line, hardware, batch, clock, scratch):
-    guide = generate.classifier_free
-    with patch.object(generate, "classifier_free", lambda *args, **named: clock.before(guide(*args, **named))):
+    guide = generate.guided_model
+    with patch.object(generate, "guided_model", lambda *args, **named: clock.before(guide(*args, **named))):
         if contender == OURS:
             checkpoint = Run(scratch).checkpoints()[0]
             command(f"sample {line} checkpoint={checkpoint} num_samples=50000 sample_batch={batch} out={scratch}/x.npz")
@@ -160,7 +160,7 @@ def write_inputs(line, scratch):
 
     settings, recipe = settings_for(line), recipe_for(line)
     write_classes(scratch / "images", classes="0123456789", side=recipe.data.resolution)
-    weights = {name: value.contiguous() for name, value in perturb(UNet.of(recipe)).state_dict().items()}
+    weights = {name: value.contiguous() for name, value in perturb(UNet(recipe.blueprint)).state_dict().items()}
     record = CheckpointRecord(
         experiment=settings.experiment, recipe=recipe, step=1, class_names=list("0123456789"), T=256, v=0.3,
         weights_digest=digest_tensors(weights), training_digest="", device="",

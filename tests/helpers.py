@@ -15,7 +15,7 @@ from torch_fidelity import FeatureExtractorInceptionV3
 from cfg_guidance.config import read_settings
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.evaluation.metrics import Moments
-from cfg_guidance.runtime.records import DataSummary
+from cfg_guidance.runtime.records import DataSummary, Sampling
 from cfg_guidance.training.recipe import recipe_of
 
 TINY = "model.channels=8 model.head_channels=8 train.steps=6 train.batch_size=8 train.warmup=2 device=cpu"
@@ -46,6 +46,11 @@ def recipe_for(line="", classes=10):
         **shape,
     )
     return recipe_of(settings, settings.p_uncond[0], data, "bf16")
+
+
+def job_for(**changes):
+    plain = {"guidance": "cfg", "w": 1, "sampler": "ancestral", "T": 4, "v": 0.3, "num_samples": 7, "seed": 0}
+    return Sampling(**plain | {"precision": "fp32"} | changes)
 
 
 def perturb(network, seed=0):

@@ -4,16 +4,18 @@ from functools import partial
 import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler
+from helpers import job_for
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from cfg_guidance.diffusion.guidance import classifier_free
+from cfg_guidance.diffusion.guidance import classifier_free, guided
 from cfg_guidance.diffusion.loss import denoising_loss
 from cfg_guidance.diffusion.noise import Noise, Purpose, splitmix64
 from cfg_guidance.diffusion.pixels import from_uint8, to_uint8
 from cfg_guidance.diffusion.sampling import ancestral_step, ddim_step, sample
 from cfg_guidance.diffusion.schedule import alpha_sigma, logsnr_at, sampling_levels
+from cfg_guidance.evaluation.method import guided_model
 
 NULL = 1
 
@@ -49,8 +51,8 @@ def test_variance_on_exact_scores_meets_the_closed_form(sampler, w):
         "ancestral": (partial(ancestral_step, v=0.3), (2 - 2 ** (2 - 2 * s)) / (2 * s - 1)),
         "ddim": (ddim_step, 2 ** (1 - s)),
     }[sampler]
-    guided = classifier_free(exact_gaussians, torch.zeros(100, dtype=torch.long), w=w, null_label=NULL)
-    x = sample(guided, noise_for(100), (800,), T=1000, step=step, clip=False)
+    model = guided(classifier_free(exact_gaussians, torch.zeros(100, dtype=torch.long), null_label=NULL), w)
+    x = sample(model, noise_for(100), (800,), levels=sampling_levels(1000), step=step, limit=lambda x: x)
     assert float(x.var()) == pytest.approx(variance, rel=0.02)
     assert abs(float(x.mean())) < 0.015
 
@@ -92,7 +94,7 @@ def test_w_is_the_scale_less_one_and_both_passes_share_a_batch(w, rows):
         seen.append(len(z))
         return (c != 7).double()
 
-    eps = classifier_free(model, torch.arange(3), w=w, null_label=7)(torch.zeros(3), torch.tensor(0.0))
+    eps = guided_model(job_for(w=w), model, None, torch.arange(3), null_label=7)(torch.zeros(3), torch.tensor(0.0))
     assert eps.tolist() == pytest.approx([1 + w] * 3)
     assert seen == rows
 
@@ -111,7 +113,13 @@ def test_x_is_clipped_after_the_mix_at_each_of_the_levels():
 
     for w, expected in [(2.5, 0.5), (0.5, 1.0)]:
         predictions.clear(), levels.clear()
-        x = sample(classifier_free(model, torch.tensor([0]), w=w, null_label=NULL), noise_for(1), (1,), T=5, step=step)
+        x = sample(
+            guided(classifier_free(model, torch.tensor([0]), null_label=NULL), w),
+            noise_for(1),
+            (1,),
+            levels=sampling_levels(5),
+            step=step,
+        )
         assert [*predictions, float(x)] == pytest.approx([expected] * 5, abs=1e-6)
         assert levels == sampling_levels(5).tolist()
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch_fidelity
-from helpers import TINY, perturb, recipe_for, table_rows, textures, write_classes
+from helpers import TINY, job_for, perturb, recipe_for, table_rows, textures, write_classes
 from safetensors.torch import save_file
 
 from cfg_guidance.errors import UserError
@@ -12,14 +12,9 @@ from cfg_guidance.evaluation import inception
 from cfg_guidance.evaluation.generate import balanced_labels, draw
 from cfg_guidance.evaluation.metrics import frechet_distance, inception_score
 from cfg_guidance.networks.unet import UNet
-from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.training.checkpoint import Checkpoint
 
 CPU = torch.device("cpu")
-
-
-def job(w=1, seed=0):
-    return Sampling(guidance="cfg", w=w, sampler="ancestral", T=4, v=0.3, num_samples=7, seed=seed, precision="fp32")
 
 
 def cells(run):
@@ -67,24 +62,24 @@ def test_labels_are_balanced_and_do_not_depend_on_n():
 
 
 def test_a_sample_depends_on_the_seed_and_its_position_alone():
-    network = perturb(UNet.of(recipe_for(TINY))).place(CPU, bf16=False).freeze()
+    network = perturb(UNet(recipe_for(TINY).blueprint)).place(CPU, bf16=False).freeze()
 
     def drawn(sampling, batch_size):
         return torch.cat(list(draw(network, sampling, torch.arange(7), batch_size))).int()
 
-    whole = drawn(job(), 7)
-    assert (drawn(job(), 2) - whole).abs().max() <= 1
-    assert (drawn(job(seed=1), 7) - whole).abs().float().mean() > 20
-    assert (drawn(job(w=1e-6), 3) - drawn(job(w=0), 3)).abs().max() <= 1
+    whole = drawn(job_for(), 7)
+    assert (drawn(job_for(), 2) - whole).abs().max() <= 1
+    assert (drawn(job_for(seed=1), 7) - whole).abs().float().mean() > 20
+    assert (drawn(job_for(w=1e-6), 3) - drawn(job_for(w=0), 3)).abs().max() <= 1
     network.compiled = True  # Pads the last batch.
-    assert (drawn(job(), 4) - whole).abs().max() <= 1
+    assert (drawn(job_for(), 4) - whole).abs().max() <= 1
 
 
 def test_samples_that_are_not_finite_are_never_scored():
-    network = UNet.of(recipe_for(TINY)).freeze()
+    network = UNet(recipe_for(TINY).blueprint).freeze()
     network.head.conv.bias.fill_(torch.nan)
     with pytest.raises(UserError, match="not finite"):
-        next(draw(network, job(), torch.arange(7), 7))
+        next(draw(network, job_for(), torch.arange(7), 7))
 
 
 def test_all_four_axes_take_lists_and_each_model_loads_once(cfg, trained, monkeypatch):

@@ -29,7 +29,7 @@ def test_noise_is_the_same_as_on_the_cpu(cuda):
 
 
 def test_the_296m_network_in_fp32_and_bf16_agrees_with_the_cpu(cuda):
-    exact = perturb(UNet.of(recipe_for("experiment=imagenet64"))).place(CPU, bf16=False).freeze()
+    exact = perturb(UNet(recipe_for("experiment=imagenet64").blueprint)).place(CPU, bf16=False).freeze()
     inputs = torch.randn(2, 3, 64, 64), torch.tensor([-20.0, 2.0]), torch.tensor([3, 10])
     expected = exact(*inputs)
     for bf16, tolerance in [(False, 1e-4), (True, 3e-2)]:
@@ -38,7 +38,7 @@ def test_the_296m_network_in_fp32_and_bf16_agrees_with_the_cpu(cuda):
 
 
 def test_compiled_bf16_gradients_and_outputs_agree_with_fp32_on_the_cpu(cuda):
-    exact = perturb(UNet.of(recipe_for("model.channels=64"))).place(CPU, bf16=False)
+    exact = perturb(UNet(recipe_for("model.channels=64").blueprint)).place(CPU, bf16=False)
     fast = copy.deepcopy(exact).place(cuda, bf16=True)
     fast.compile_blocks()
     inputs = torch.randn(16, 1, 8, 8), torch.linspace(-20, 20, 16), torch.arange(16) % 11

@@ -68,7 +68,7 @@ def test_rows_slashes_bold_and_dashes(cfg):
     write_cell(0.05, 3, 4)
     assert re.search(r"w = 0\.1 +1\.23 / +- / +2\.00 +5\.00 / +- / +6\.00", cfg("table").out)
     rows = [line for line in written("md").splitlines() if line.startswith("| w = ")]
-    assert rows[17] == "| w = 0.1 | - / - / - | **0.750** / - / **0.750** | 0.010 / - / 0.010 |"
+    assert rows[17] == "| w = 0.1 | - / - / - | **0.750** / - / **0.750** | 0.010 / - / 0.010 | 48 / - / 48 |"
     assert len(rows) == 2 * 15
     assert rows[:3] == [
         "| w = 0.0 | - / - / - | - / - / - |",

@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, perturb, recipe_for, relative_error, snapshot, textures, write_classes
+from helpers import TINY, job_for, perturb, recipe_for, relative_error, snapshot, textures, write_classes
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cfg_guidance.diffusion.guidance import classifier_free
 from cfg_guidance.diffusion.noise import Noise, Purpose
-from cfg_guidance.diffusion.sampling import ancestral_step, ddim_step, sample
+from cfg_guidance.evaluation.method import guided_model, run_sampler
+from cfg_guidance.networks.unet import build
 from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.training.batches import batch_rows
@@ -228,10 +228,17 @@ def test_no_tensor_is_left_on_the_cpu_in_a_training_or_sampling_step(monkeypatch
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_: None)
     trainer = Trainer(recipe_for(NOISY), Hardware(meta, False, False), micro_batch=4)
     pixels, labels = (tensor.to(meta) for tensor in BATCH)
+    guide = build(trainer.recipe.blueprint.model_copy(update={"network": "classifier"})).place(meta, bf16=False)
     with OneDevice():
         assert trainer.update(pixels, labels).device == meta
-        guided = classifier_free(trainer.ema, labels, w=1, null_label=10)
-        for step in (ddim_step, lambda *args, **levels: ancestral_step(*args, **levels, v=0.3)):
-            assert sample(guided, Noise(0, Purpose.SAMPLING, labels), (1, 8, 8), T=2, step=step).device == meta
+        options = {
+            "sampler": "sde2m",
+            "interval": (-9, 0),
+            "apg": {"eta": 0, "momentum": -0.5, "norm": 1},
+            "rescale": 1,
+        }
+        for job in [job_for(), job_for(sampler="ddim", guidance="classifier"), job_for(**options)]:
+            guided = guided_model(job, trainer.ema, guide, labels, null_label=10)
+            assert run_sampler(job, guided, Noise(0, Purpose.SAMPLING, labels), (1, 8, 8)).device == meta
         with pytest.raises(AssertionError, match="mixes"):
             trainer.update(pixels, BATCH[1])

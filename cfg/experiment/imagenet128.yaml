@@ -21,6 +21,7 @@ train:
   ema: 0.9999
   clip_norm: 1.0
   flip: true
+classifier: {channels: 128, blocks: 2, steps: 300000, batch_size: 256, learning_rate: 3.0e-4}
 guidance: cfg
 sampler: ancestral
 v: 0.2

@@ -13,7 +13,7 @@ from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware, announce, choose_hardware
 from cfg_guidance.settings import Settings
-from cfg_guidance.training.runs import Starts, train_all
+from cfg_guidance.training.runs import Trainings, train_all
 from cfg_guidance.training.trained import trained_runs
 
 
@@ -21,10 +21,10 @@ def run(settings: Settings) -> None:
     settings = whole_table(settings)
     hardware = choose_hardware(settings, settings.train.precision)
     announce(settings, hardware)
-    starts, size = ranks.from_first(lambda: _check(settings, hardware))
+    trainings, size = ranks.from_first(lambda: _check(settings, hardware))
     if size > 1:
         say(f"This network is too small for several threads, so {size} processes of one share the work")
-    fill = partial(_fill_table, settings, starts, wait=size > 1)
+    fill = partial(_fill_table, settings, trainings, wait=size > 1)
     cores = torch.get_num_threads()  # A process beyond those is there to train a run, and would only slow the sweep.
     with crew([partial(fill, and_sweep=helper < cores) for helper in range(1, size)]):
         fill(and_sweep=True)
@@ -33,17 +33,18 @@ def run(settings: Settings) -> None:
         write_report(settings.runs_dir / settings.name, settings.table)
 
 
-def _check(settings: Settings, hardware: Hardware) -> tuple[Starts, int]:
+def _check(settings: Settings, hardware: Hardware) -> tuple[Trainings, int]:
     """What would stop the sweep should stop the command now, and not after the training."""
     survey = Survey(settings, hardware)
     survey.check()
     if settings.reference:  # Some faults in its images show only when all are read.
         load_reference(settings.reference, settings.data, survey.extractor, settings)
-    return survey.starts, crew_size(survey) if any(survey.cells_left.values()) else 1
+    return survey.trainings, crew_size(survey) if any(survey.cells_left.values()) else 1
 
 
-def _fill_table(settings: Settings, starts: Starts, *, wait: bool, and_sweep: bool) -> None:
+def _fill_table(settings: Settings, trainings: Trainings, *, wait: bool, and_sweep: bool) -> None:
     hardware = choose_hardware(settings, settings.train.precision)
-    train_all(settings, hardware, starts, forget=True, wait=wait)  # A quick try at small N must not shape the table.
+    for each, starts in trainings:
+        train_all(each, hardware, starts, forget=True, wait=wait)  # A quick try at small N must not shape the table.
     if and_sweep:
         sweep(trained_runs(settings))

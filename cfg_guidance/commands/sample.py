@@ -1,6 +1,7 @@
 """`cfg sample`"""
 
 import math
+import re
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,7 +13,11 @@ from torch import Tensor
 from cfg_guidance.data.npz import write_samples
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.generate import balanced_labels
+from cfg_guidance.evaluation.guides import guide_of_run, load_guide
 from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
+from cfg_guidance.networks.plan import Blueprint
+from cfg_guidance.pretrained.choice import choose_model
+from cfg_guidance.pretrained.weights import Pretrained
 from cfg_guidance.reporting.grids import side_by_side, tile
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
@@ -20,15 +25,12 @@ from cfg_guidance.runtime.device import announce, choose_hardware
 from cfg_guidance.runtime.disk import require_disk
 from cfg_guidance.runtime.files import atomic
 from cfg_guidance.runtime.locks import locked
-from cfg_guidance.runtime.records import DataSummary, Sampling
+from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.runtime.shards import Shards, items_saved
 from cfg_guidance.runtime.store import content_key
 from cfg_guidance.settings import Settings, spell
-from cfg_guidance.training.checkpoint import Checkpoint
-from cfg_guidance.training.recipe import refuse_typed_changes
-from cfg_guidance.training.trained import trained_runs
 
-LARGEST_GRID = 10_000
+LARGEST_GRID, MOST_TERMS = 10_000, 32
 
 
 def run(settings: Settings) -> None:
@@ -36,34 +38,43 @@ def run(settings: Settings) -> None:
     if out.suffix.lower() not in (".png", ".npz"):
         raise UserError(f"out={out} should end in .png or .npz")
     is_grid = out.suffix.lower() == ".png"
-    # An experiment's own w, and for a grid its num_samples, are meant for its table.
-    defaults = {"w": 1, "num_samples": 64} if is_grid else {"w": 1}
-    defaults = {key: value for key, value in defaults.items() if not settings.was_typed(key)}
-    checkpoint, settings = _choose_checkpoint(settings)
-    settings, record = settings.with_typed(defaults), checkpoint.record
+    model, settings, trained = choose_model(settings)
+    names, (classes, weights) = model.names, _terms(settings, model)
+    # An experiment's own w, and for a grid its num_samples, are meant for its table. A composition has its weights.
+    can_guide = (model.has_null or settings.guidance != "cfg") and not weights
+    defaults = {"w": int(can_guide)} | ({"num_samples": 64} if is_grid else {})
+    settings = settings.with_typed({key: value for key, value in defaults.items() if not settings.was_typed(key)})
     hardware = choose_hardware(settings, settings.precision)
     announce(settings, hardware)
-    jobs = sampling_jobs(settings, hardware, record.recipe.p_uncond)
+    if trained:
+        guide = guide_of_run(settings, trained.run, trained.checkpoint.record)
+    else:
+        guide = load_guide(settings, settings.guide, model.blueprint, model.class_names, model.record)
+    jobs = sampling_jobs(settings, hardware, model.has_null, guide)
     if is_grid and len(jobs) * settings.num_samples > LARGEST_GRID:
         raise UserError(f"a grid holds at most {LARGEST_GRID:,} images. Lower num_samples, or write an .npz")
     if not is_grid and len(jobs) > 1:
         raise UserError("an .npz holds one set of samples. Give one w, one T and one seed")
-    chosen = torch.tensor([_class_number(str(wanted), record.class_names) for wanted in settings.classes or []])
 
     def labels_of(job: Sampling) -> Tensor:
-        if len(chosen):
-            return chosen[torch.arange(job.num_samples) % len(chosen)]
-        return balanced_labels(job.num_samples, len(record.class_names), job.seed)
+        if weights:
+            return classes.expand(job.num_samples, -1)
+        if len(classes):
+            return classes[torch.arange(job.num_samples) % len(classes)]
+        return balanced_labels(job.num_samples, len(names), job.seed)
 
-    folder = out.with_name(f"{out.name}.shards")
-    ranks.from_first(lambda: _check_room(folder, len(jobs) * settings.num_samples, record.recipe.data))
-    sampler = Sampler(checkpoint.network(), record.recipe.plan, settings, hardware, count_passes(jobs))
+    folder, shape = out.with_name(f"{out.name}.shards"), model.blueprint
+    ranks.from_first(lambda: _check_room(folder, len(jobs) * settings.num_samples, shape))
+    sampler, summary = Sampler(model.network(), guide, settings, hardware, count_passes(jobs)), model.summary
+    del model  # Its fp32 weights.
     labels = [labels_of(job) for job in jobs]
     # Two commands that write one file take turns, since the first to finish removes the shards.
     with locked(folder / ".lock") if ranks.FIRST else nullcontext():
         ranks.barrier()
         shards = [
-            sampler.shards(folder / content_key(job.model_dump(), record.weights_digest, c.tolist()), job, c)
+            sampler.shards(
+                folder / content_key(job.identity(), summary.digest, c.tolist(), weights), job, c, weights=weights
+            )
             for job, c in zip(jobs, labels, strict=True)
         ]
         for each in shards:
@@ -71,20 +82,19 @@ def run(settings: Settings) -> None:
         ranks.barrier()
         if not ranks.FIRST:
             return
+        labels = [c[:, 0] if weights else c for c in labels]
         with atomic(out, folder) as partial:
             if is_grid:
                 side_by_side(list(map(_grid, shards, labels))).save(partial)
             else:
                 batches = (shard["pixels"].numpy() for shard in shards[0])
-                write_samples(partial, batches, labels[0].numpy(), record.recipe.data.resolution)
+                write_samples(partial, batches, labels[0].numpy(), shape.resolution)
         shutil.rmtree(folder, ignore_errors=True)
-    say(
-        f"Wrote {out}: p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}, "
-        + " ".join(f"{key}={spell(getattr(settings, key)).strip('[]')}" for key in ("w", "T", "seed"))
-    )
+    lists = " ".join(f"{key}={spell(getattr(settings, key)).strip('[]')}" for key in ("w", "T", "seed"))
+    say(f"Wrote {out}: {summary.name}, {jobs[-1].method}, {lists}")
 
 
-def _check_room(folder: Path, images: int, data: DataSummary) -> None:
+def _check_room(folder: Path, images: int, data: Blueprint) -> None:
     """For the shards that are missing, and the file. An .npz is always in colour."""
     saved = sum(map(items_saved, folder.glob("*/")))
     require_disk(folder, ((images - saved) * data.channels + images * 3) * data.resolution**2, "sampling")
@@ -95,30 +105,30 @@ def _grid(shards: Shards, labels: Tensor) -> Image:
     return tile(pixels[labels.argsort(stable=True)].numpy(), math.ceil(math.sqrt(len(labels))))
 
 
-def _choose_checkpoint(settings: Settings) -> tuple[Checkpoint, Settings]:
-    if settings.checkpoint:
-        checkpoint = Checkpoint.open(settings.checkpoint)
-        record = checkpoint.record
-        if settings.was_typed("p_uncond"):
-            raise UserError("checkpoint= and p_uncond= both name a model. Leave one out")
-        own = {"experiment": record.experiment, "T": record.T, "v": record.v}
-        settings = settings.with_typed({key: own[key] for key in own if key not in settings.typed})
-        refuse_typed_changes(checkpoint.path, settings, record)
-        return checkpoint, settings
-    if len(settings.p_uncond) > 1:
-        raise UserError("cfg sample draws from one model. Give one p_uncond")
-    runs = trained_runs(settings)
-    chosen = next((run for run in runs if run.checkpoint.record.recipe.p_uncond in settings.p_uncond), runs[0])
-    return chosen.checkpoint, chosen.settings
+def _terms(settings: Settings, model: Pretrained) -> tuple[Tensor, list[float]]:
+    """The classes asked for, and their weights if they are to be composed in each image."""
+    if not model.names:
+        raise UserError("this model has no classes. Give it some with `cfg train init=`")
+    if not settings.compose:
+        return torch.tensor([_class_number("classes", str(name), model.names) for name in settings.classes or []]), []
+    if settings.classes:
+        raise UserError("classes= gives each image one class, and compose= gives each all of its own. Leave one out")
+    if settings.guidance != "cfg" or not model.has_null:
+        raise UserError("compose= works through the null label, so it needs guidance=cfg and p_uncond above 0")
+    terms = [re.fullmatch(r"(.+?)\s*:\s*([-+]?(?:\d{1,3}\.?\d*|\.\d+))", term) for term in settings.compose]
+    if None in terms or len(terms) > MOST_TERMS:
+        raise UserError(f"compose= takes up to {MOST_TERMS} terms of class:weight, as in compose=3:2,7:-0.5")
+    numbers = [_class_number("compose", term[1], model.names) for term in terms if term]
+    return torch.tensor(numbers), [float(term[2]) for term in terms if term]
 
 
-def _class_number(wanted: str, names: list[str]) -> int:
+def _class_number(key: str, wanted: str, names: list[str]) -> int:
     if len(matches := [number for number, name in enumerate(names) if name == wanted]) > 1:
-        raise UserError(f"classes={wanted} could be any of {spell(matches)}. Give the number")
+        raise UserError(f"{key}={wanted} could be any of {spell(matches)}. Give the number")
     if matches:
         return matches[0]
     if wanted.isdecimal() and int(wanted) < len(names):
         return int(wanted)
     raise UserError(
-        f"classes={wanted} is no class of this model. Use 0 to {len(names) - 1}, or a name such as {names[0]}"
+        f"{key}={wanted} is no class of this model. Use 0 to {len(names) - 1}, or a name such as {names[0]}"
     )

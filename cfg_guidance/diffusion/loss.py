@@ -1,6 +1,10 @@
 """Algorithm 1: joint training of the conditional and the unconditional model."""
 
+import math
+from collections.abc import Callable
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cfg_guidance.diffusion.guidance import Model
@@ -16,3 +20,11 @@ def denoising_loss(model: Model, x: Tensor, c: Tensor, noise: Noise, *, p_uncond
     alpha, sigma = alpha_sigma(logsnr.view(-1, 1, 1, 1))
     z = alpha * x + sigma * eps
     return (model(z, logsnr, c) - eps).square().mean()
+
+
+def classification_loss(classifier: Callable[[Tensor, Tensor], Tensor], x: Tensor, c: Tensor, noise: Noise) -> Tensor:
+    """−log p(c | z_λ), for the baseline's classifier. It is scaled to start at 1, as the denoising loss does."""
+    logsnr = logsnr_at(noise.uniform()).to(x.dtype)
+    alpha, sigma = alpha_sigma(logsnr.view(-1, 1, 1, 1))
+    logits = classifier(alpha * x + sigma * noise.normal(*x.shape[1:]), logsnr)
+    return F.cross_entropy(logits, c) / math.log(max(logits.shape[1], 2))

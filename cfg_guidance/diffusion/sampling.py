@@ -1,5 +1,6 @@
 """Algorithm 2: sampling from a guided model, one replaceable step at a time."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from cfg_guidance.diffusion.guidance import GuidedModel
 from cfg_guidance.diffusion.noise import Noise
-from cfg_guidance.diffusion.schedule import alpha_sigma, sampling_levels
+from cfg_guidance.diffusion.schedule import alpha_sigma
 
 
 class Step(Protocol):
@@ -17,17 +18,25 @@ class Step(Protocol):
     def __call__(self, z: Tensor, x: Tensor, noise: Noise, *, logsnr: Tensor, next_logsnr: Tensor) -> Tensor: ...
 
 
+def clip(x: Tensor) -> Tensor:
+    return x.clamp(-1, 1)
+
+
 def sample(
-    guided: GuidedModel, noise: Noise, shape: tuple[int, ...], *, T: int, step: Step, clip: bool = True
+    guided: GuidedModel,
+    noise: Noise,
+    shape: tuple[int, ...],
+    *,
+    levels: Tensor,
+    step: Step,
+    limit: Callable[[Tensor], Tensor] = clip,
 ) -> Tensor:
-    """One sample of the given shape for each stream of `noise`."""
+    """One sample of the given shape for each stream of `noise`, through the rising `levels` of λ."""
 
     def predict_x(z: Tensor, logsnr: Tensor) -> Tensor:
         alpha, sigma = alpha_sigma(logsnr)
-        x = (z - sigma * guided(z, logsnr)) / alpha
-        return x.clamp(-1, 1) if clip else x
+        return limit((z - sigma * guided(z, logsnr)) / alpha)
 
-    levels = sampling_levels(T)
     z = noise.normal(*shape)
     for logsnr, next_logsnr in pairwise(levels):
         z = step(z, predict_x(z, logsnr), noise, logsnr=logsnr, next_logsnr=next_logsnr)
@@ -49,3 +58,21 @@ def ddim_step(z: Tensor, x: Tensor, noise: Noise, *, logsnr: Tensor, next_logsnr
     alpha, sigma = alpha_sigma(logsnr)
     next_alpha, next_sigma = alpha_sigma(next_logsnr)
     return next_alpha * x + next_sigma / sigma * (z - alpha * x)
+
+
+class SecondOrderStep:
+    """SDE-DPM-Solver++(2M) (Lu et al. 2022): the ancestral step at v = 0, with x extrapolated to the step's middle.
+
+    It remembers the last x, so one serves one batch.
+    """
+
+    def __init__(self) -> None:
+        self.last: tuple[Tensor, Tensor] | None = None
+
+    def __call__(self, z: Tensor, x: Tensor, noise: Noise, *, logsnr: Tensor, next_logsnr: Tensor) -> Tensor:
+        middle = x
+        if self.last:
+            last_x, last_logsnr = self.last
+            middle = x + (x - last_x) * ((next_logsnr - logsnr) / (logsnr - last_logsnr) / 2)
+        self.last = x, logsnr
+        return ancestral_step(z, middle, noise, logsnr=logsnr, next_logsnr=next_logsnr, v=0)

@@ -15,9 +15,9 @@ def logsnr_at(u: Tensor) -> Tensor:
     return -2 * torch.log(torch.tan(a * u + b))
 
 
-def sampling_levels(T: int) -> Tensor:
-    """T values of λ from λmin to λmax, evenly spaced in u."""
-    return logsnr_at(torch.linspace(1, 0, T, dtype=torch.float64))
+def sampling_levels(T: int, first_u: float = 1, last_u: float = 0) -> Tensor:
+    """T rising values of λ, evenly spaced in u. The paper's go from λmin to λmax."""
+    return logsnr_at(torch.linspace(first_u, last_u, T, dtype=torch.float64))
 
 
 def alpha_sigma(logsnr: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from cfg_guidance import __version__
-from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.evaluation.extractor import Extractor
+from cfg_guidance.evaluation.method import cost_each, passes_each
 from cfg_guidance.evaluation.reference import Reference
 from cfg_guidance.evaluation.scoring import score
 from cfg_guidance.reporting.grids import tile
@@ -62,7 +62,8 @@ def score_cell(path: Path, shards: Shards, sampling: Sampling, labels: Tensor, s
         extractor=extractor.summary,
         reference=reference.summary,
         scores=scores,
-        nfe=sampling.T * passes_per_step(sampling.w),
+        nfe=passes_each(sampling),
+        cost=cost_each(sampling),
         preview_classes=[record.class_names[label] for label in labels[by_class].tolist()],
         device=scorer.hardware.name,
         software={"cfg": __version__, "torch": torch.__version__, "torch-fidelity": version("torch-fidelity")},

@@ -1,18 +1,15 @@
 """Samples from a trained network, in batches of 8-bit pixels."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from cfg_guidance.diffusion.guidance import classifier_free, passes_per_step
 from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.diffusion.pixels import to_uint8
-from cfg_guidance.diffusion.sampling import Step, ancestral_step, ddim_step, sample
 from cfg_guidance.errors import UserError
-from cfg_guidance.networks.unet import UNet
+from cfg_guidance.evaluation.method import guided_model, run_sampler
+from cfg_guidance.networks.unet import Trunk
 from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.settings import spell
 
@@ -23,20 +20,29 @@ def balanced_labels(num_samples: int, classes: int, seed: int) -> Tensor:
     return order[torch.arange(num_samples) % classes]
 
 
+def samples_at_once(sampling: Sampling, batch_size: int, weights: Sequence[float] = ()) -> int:
+    """The network should see 2 × batch_size rows throughout, since it may be compiled for that one size."""
+    rows = len(weights) + 1 if weights else 1 if sampling.w == 0 or sampling.guidance == "auto" else 2
+    return max(1, 2 * batch_size // rows)
+
+
 def draw(
-    network: UNet,
+    network: Trunk,
     sampling: Sampling,
     labels: Tensor,
     batch_size: int,
     part: range | None = None,
     advance: Callable[[float], object] = lambda images: None,
+    *,
+    guide: Trunk | None = None,
+    weights: Sequence[float] = (),
 ) -> Iterator[Tensor]:
-    """The samples numbered `part`, by default all. Sample i has label i, and noise from the seed and i alone."""
+    """The samples numbered `part`, by default all. Sample i has label i, and noise from the seed and i alone.
+
+    For a composition, a label is a row of classes that have these `weights`.
+    """
     device, part = next(network.parameters()).device, part or range(len(labels))
-    step: Step = ddim_step if sampling.sampler == "ddim" else partial(ancestral_step, v=cast(float, sampling.v))
-    # A compiled network should see one batch size throughout, so without guidance a batch holds twice the
-    # samples, and the last one is padded.
-    size = batch_size * 2 // passes_per_step(sampling.w)
+    size = samples_at_once(sampling, batch_size, weights)
 
     def counted(z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
         advance(wanted / sampling.T)
@@ -44,12 +50,12 @@ def draw(
 
     for start in part[::size]:
         wanted = min(size, part.stop - start)
-        positions = torch.arange(start, start + (size if network.compiled else wanted))
+        positions = torch.arange(start, start + (size if network.compiled else wanted))  # Padded to that one size.
         c = labels[positions % len(labels)].to(device)
-        guided = classifier_free(counted, c, w=sampling.w, null_label=network.null_label)
+        guided = guided_model(sampling, counted, guide, c, network.null_label, weights)
         noise = Noise(sampling.seed, Purpose.SAMPLING, positions.to(device))
         with torch.no_grad():
-            x = sample(guided, noise, network.image_shape, T=sampling.T, step=step)[:wanted]
+            x = run_sampler(sampling, guided, noise, network.image_shape)[:wanted]
         if not x.isfinite().all():
             raise UserError(
                 f"the samples at w={spell(sampling.w)} are not finite, so none is kept or scored. "

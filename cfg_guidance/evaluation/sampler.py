@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
@@ -9,11 +10,11 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.errors import UserError
-from cfg_guidance.evaluation.generate import draw
-from cfg_guidance.networks.plan import Plan
-from cfg_guidance.networks.unet import UNet
+from cfg_guidance.evaluation.generate import draw, samples_at_once
+from cfg_guidance.evaluation.guides import Guide
+from cfg_guidance.evaluation.method import guided_steps, passes_each
+from cfg_guidance.networks.unet import Trunk
 from cfg_guidance.runtime import memory, ranks
 from cfg_guidance.runtime.console import say_once
 from cfg_guidance.runtime.device import COMPILING, Hardware
@@ -23,51 +24,56 @@ from cfg_guidance.runtime.tensor_files import Tensors
 from cfg_guidance.settings import Settings, spell
 
 
-def sampling_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> list[Sampling]:
+def sampling_jobs(settings: Settings, hardware: Hardware, has_null: bool, guide: Guide | None) -> list[Sampling]:
     """One for each combination of seed, T and w."""
-    if p_uncond == 0 and any(settings.w):
+    if not has_null and settings.guidance == "cfg" and any(settings.w):
         raise UserError(
-            "a model trained with p_uncond=0 has never seen the null label, so it cannot be guided. "
-            "Use w=0, or name another model with p_uncond="
+            "a model trained with p_uncond=0 has never seen the null label, so it cannot be guided by the paper's "
+            "rule. Use w=0 or another guidance=, or name another model with p_uncond="
         )
-    return [
-        Sampling(
-            guidance=settings.guidance,
-            w=w,
-            sampler=settings.sampler,
-            T=T,
-            v=settings.v if settings.sampler == "ancestral" else None,
-            num_samples=settings.num_samples,
-            seed=seed,
-            precision=hardware.precision,
-        )
+    shared = settings.model_dump(include={"sampler", "num_samples", "threshold"})
+    shared |= {"v": settings.v if settings.sampler == "ancestral" else None, "precision": hardware.precision}
+    rule = settings.model_dump(include={"guidance", "interval", "apg", "rescale"}) | {"guide": guide and guide.summary}
+    # At w = 0 no rule acts, so all of them share one cell.
+    jobs = [
+        Sampling(**shared, **(rule if w else {"guidance": "cfg"}), w=w, T=T, seed=seed)
         for seed, T, w in product(settings.seed, settings.T, settings.w)
     ]
+    for job in jobs:
+        if job.w and not guided_steps(job):
+            raise UserError(f"interval={spell(job.interval)} holds none of the {job.T} levels. Widen it, or raise T")
+    return jobs
 
 
 def count_passes(jobs: list[Sampling]) -> int:
-    return sum(job.num_samples * job.T * passes_per_step(job.w) for job in jobs)
+    return sum(job.num_samples * passes_each(job) for job in jobs)
 
 
 class Sampler:
-    def __init__(self, network: UNet, plan: Plan, settings: Settings, hardware: Hardware, passes: int):
+    def __init__(self, network: Trunk, guide: Guide | None, settings: Settings, hardware: Hardware, passes: int):
         """`passes` is the work of all the ranks."""
-        self.hardware = hardware
+        self.network, self.guide = network, guide.weights.network() if guide else None
         share = math.ceil(settings.num_samples / ranks.COUNT)
+        plan = max((each.plan for each in (network, self.guide) if each), key=lambda plan: plan.weights)
         self.batch_size = memory.sample_batch(plan, hardware, share, settings.sample_batch)
-        self.network = network.place(hardware.device, bf16=hardware.bf16).freeze()
-        if hardware.should_compile(plan, passes // ranks.COUNT):
-            say_once(COMPILING)
-            self.network.compile_blocks()
+        for each in filter(None, [self.network, self.guide]):
+            each.place(hardware.device, bf16=hardware.bf16).freeze()
+            if hardware.should_compile(network.plan, passes // ranks.COUNT):
+                say_once(COMPILING)
+                each.compile_blocks()
 
-    def shards(self, folder: Path, sampling: Sampling, labels: Tensor) -> Shards:
-        """A batch each, holding `pixels` and the `seconds` that they took."""
+    def shards(
+        self, folder: Path, sampling: Sampling, labels: Tensor, *, first: int = 0, weights: Sequence[float] = ()
+    ) -> Shards:
+        """Of the samples from `first` on. A shard is a batch, holding `pixels` and the `seconds` that they took."""
 
         def compute(part: range, bar: tqdm) -> Tensors:
-            started = time.monotonic()
-            batches = draw(self.network, sampling, labels, self.batch_size, part, bar.update)
+            started, part = time.monotonic(), range(first + part.start, first + part.stop)
+            batches = draw(
+                self.network, sampling, labels, self.batch_size, part, bar.update, guide=self.guide, weights=weights
+            )
             pixels = torch.cat([batch.cpu() for batch in batches])
             return {"pixels": pixels, "seconds": torch.tensor(time.monotonic() - started)}
 
-        size = self.batch_size * 2 // passes_per_step(sampling.w)
-        return Shards(folder, f"w={spell(sampling.w)}", len(labels), size, compute)
+        size = samples_at_once(sampling, self.batch_size, weights)
+        return Shards(folder, f"w={spell(sampling.w)}", len(labels) - first, size, compute)

@@ -2,7 +2,8 @@
 
 import shutil
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -12,6 +13,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.cell import Scorer, score_cell
 from cfg_guidance.evaluation.choice import load_extractor
 from cfg_guidance.evaluation.generate import balanced_labels
+from cfg_guidance.evaluation.guides import Guide, guide_of_run
 from cfg_guidance.evaluation.reference import RealImages, load_reference, reference_bytes
 from cfg_guidance.evaluation.sampler import Sampler, count_passes, sampling_jobs
 from cfg_guidance.evaluation.uncertainty import balanced_classes
@@ -19,7 +21,7 @@ from cfg_guidance.runtime import memory, ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware, choose_hardware
 from cfg_guidance.runtime.disk import require_disk
-from cfg_guidance.runtime.records import Cell, Sampling
+from cfg_guidance.runtime.records import PLAIN, Cell, Sampling
 from cfg_guidance.runtime.shards import items_saved
 from cfg_guidance.runtime.store import cache_folder
 from cfg_guidance.settings import Precision, Settings, spell
@@ -35,19 +37,42 @@ class Work:
 
     trained: TrainedRun
     scorer: Scorer
+    guide: Guide | None
     paths: dict[Sampling, Path]
 
     def pending(self) -> list[Sampling]:
         return [job for job, path in self.paths.items() if not path.exists()]
 
+    def sampler(self, passes: int) -> Sampler:
+        return Sampler(
+            self.trained.checkpoint.network(), self.guide, self.scorer.settings, self.scorer.hardware, passes
+        )
 
-def sweep(runs: list[TrainedRun]) -> None:
+    def announce(self) -> None:
+        record, methods = self.scorer.record, {job.method for job in self.paths} - {PLAIN}
+        say(
+            ", ".join(
+                [
+                    f"{record.recipe.label} at step {record.step:,}",
+                    *sorted(methods, key=len)[-1:],
+                    f"scored by {self.scorer.extractor.summary.name}",
+                ]
+            )
+        )
+
+
+@contextmanager
+def gathered(runs: list[TrainedRun]) -> Iterator[list[Work]]:
+    """All that can be refused is refused here, before the first cell. The checkpoints are kept meanwhile."""
     with ExitStack() as pins:
         for trained in runs:
             trained.run.pin(trained.checkpoint.record.step)
             pins.callback(trained.run.unpin, trained.checkpoint.record.step)
-        # All that can be refused is refused here, before the first cell, which may take hours.
-        works = ranks.first_ahead(lambda: [_gather(trained) for trained in runs])
+        yield ranks.first_ahead(lambda: [_gather(trained) for trained in runs])
+
+
+def sweep(runs: list[TrainedRun]) -> None:
+    with gathered(runs) as works:
         ranks.from_first(lambda: _check_room(works))
         # The runs share compiled code, so it is the whole sweep that has to pay for it. Finished cells count
         # too, so that a resumed sweep rounds as an unbroken one does.
@@ -67,16 +92,17 @@ def scoring_hardware(settings: Settings, trained_in: Precision) -> Hardware:
     return choose_hardware(settings, trained_in if settings.precision == "auto" else settings.precision)
 
 
-def scoring_jobs(settings: Settings, hardware: Hardware, p_uncond: float) -> list[Sampling]:
+def scoring_jobs(settings: Settings, hardware: Hardware, p_uncond: float, guide: Guide | None) -> list[Sampling]:
     if settings.num_samples < 2:
         raise UserError("num_samples=1 has no covariance, and so no FID. Use 2 or more; the paper uses 50000")
-    return sampling_jobs(settings, hardware, p_uncond)
+    return sampling_jobs(settings, hardware, p_uncond > 0, guide)
 
 
 def _gather(trained: TrainedRun) -> Work:
     run, record, settings = trained.run, trained.checkpoint.record, trained.settings
     hardware = scoring_hardware(settings, record.recipe.train.precision)
-    jobs = scoring_jobs(settings, hardware, record.recipe.p_uncond)
+    guide = guide_of_run(settings, run, record)
+    jobs = scoring_jobs(settings, hardware, record.recipe.p_uncond, guide)
     dataset = dataset_of(run, record, settings)
     extractor = load_extractor(settings, hardware.device, lambda: dataset)
     if settings.reference:
@@ -84,7 +110,7 @@ def _gather(trained: TrainedRun) -> Work:
     else:
         reference = RealImages(dataset, extractor, cache_folder(settings))
     paths = {job: run.cell_path(job, record, extractor.summary, reference.summary) for job in jobs}
-    return Work(trained, Scorer(record, settings, hardware, extractor, reference), paths)
+    return Work(trained, Scorer(record, settings, hardware, extractor, reference), guide, paths)
 
 
 def _check_room(works: list[Work]) -> None:
@@ -96,7 +122,7 @@ def _check_room(works: list[Work]) -> None:
             real = scorer.reference.images_left(settings.num_samples, data.classes)
             folder = work.trained.run.shards_of(scorer.record.step)
             drawn = sum(items_saved(folder / work.paths[job].stem) for job in pending)
-            needed = cell_bytes(len(pending), settings.num_samples, data.channels * data.resolution**2, drawn=drawn)
+            needed = cell_bytes(len(pending), settings.num_samples, data.image_values, drawn=drawn)
             require_disk(
                 work.trained.run.folder, needed + reference_bytes(real, scorer.extractor.dimensions), "the sweep"
             )
@@ -106,7 +132,7 @@ def _score(work: Work, passes: int) -> None:
     scorer, pending = work.scorer, work.pending()
     record, classes = scorer.record, scorer.record.recipe.data.classes
     folder = work.trained.run.shards_of(record.step)
-    say(f"p_uncond={spell(record.recipe.p_uncond)} at step {record.step:,}, scored by {scorer.extractor.summary.name}")
+    work.announce()
     for job, path in work.paths.items():
         if job not in pending:
             _report(Cell.read(path), "done before")
@@ -116,7 +142,7 @@ def _score(work: Work, passes: int) -> None:
     # Now, so that every rank takes a share of the reference, and a fault in it shows before the sampling.
     labels = balanced_labels(scorer.settings.num_samples, classes, seed=0)
     _ = scorer.reference.measured, scorer.reference.floor(len(labels), balanced_classes(labels))
-    sampler = Sampler(work.trained.checkpoint.network(), record.recipe.plan, scorer.settings, scorer.hardware, passes)
+    sampler = work.sampler(passes)
 
     # First whatever nobody else is at, so that no rank idles. Then the wait for the others, or for their death.
     unreported = deque(pending)

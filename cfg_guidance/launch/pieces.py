@@ -6,14 +6,22 @@ from pathlib import Path
 from cfg_guidance.evaluation.sweep import cell_bytes
 from cfg_guidance.runtime.disk import bytes_in, require_disk
 from cfg_guidance.settings import Settings, spell
-from cfg_guidance.training.runs import find_starts
+from cfg_guidance.training.runs import find_trainings
 from cfg_guidance.training.trained import trained_runs
 
 
 def split(verb: str, settings: Settings, *, at_once: int) -> tuple[list[list[str]], set[Path]]:
     """The overrides that narrow the command down to each job, and folders that keep their checkpoints from pruning."""
     if verb == "train":
-        return [[f"p_uncond={spell(p_uncond)}"] for p_uncond in find_starts(settings)], set()
+        trainings = find_trainings(settings)
+        # With `network` named, a job trains that alone.
+        return [
+            [f"p_uncond={spell(p_uncond)}", *["network=unet"] * (len(trainings) > 1)]
+            if each.network == "unet"
+            else ["network=classifier", *["init=null"] * (len(trainings) > 1)]
+            for each, starts in trainings
+            for p_uncond in starts
+        ], set()
     if verb != "sweep":
         return [[]], set()
     pieces, pins, unscored, saved = [], set(), 0, 0
@@ -26,7 +34,7 @@ def split(verb: str, settings: Settings, *, at_once: int) -> tuple[list[list[str
             cell = {"p_uncond": record.recipe.p_uncond, "train.steps": record.step, "w": w, "T": T, "seed": seed}
             pieces.append([f"{key}={spell(value)}" for key, value in cell.items()])
             unscored += not any((job.seed, job.T, job.w) == (seed, T, w) for job in scored)
-    values = record.recipe.data.channels * record.recipe.data.resolution**2
+    values = record.recipe.data.image_values
     needed = cell_bytes(unscored, asked.num_samples, values, drawn=saved // values, at_once=at_once)
     require_disk(settings.runs_dir, needed, f"scoring {min(unscored, at_once)} cells at once (array_parallelism)")
     return pieces, pins

@@ -134,3 +134,23 @@ class Head(nn.Module):
         taps = F.pad(taps, (0, 0, 1, 1, 1, 1)).unflatten(3, (3, 3, -1))
         shifted = (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3))
         return sum(shifted, cast(Tensor, self.conv.bias)).permute(0, 3, 1, 2)
+
+
+class AttentionPool(nn.Module):
+    """The noisy classifier's output layer, in fp32: the mean of the tokens attends to all of them."""
+
+    def __init__(self, channels: int, side: int, heads: int, classes: int):
+        super().__init__()
+        self.heads = heads
+        self.norm = Norm(channels, silu=True)
+        self.positions = nn.Parameter(torch.empty(channels, side**2 + 1))
+        if not self.positions.is_meta:
+            nn.init.normal_(self.positions, std=channels**-0.5)
+        self.qkv = nn.Linear(channels, 3 * channels)
+        self.out = nn.Linear(channels, classes)
+
+    def forward(self, h: Tensor) -> Tensor:
+        tokens = self.norm(h.float()).flatten(2).mT
+        tokens = torch.cat([tokens.mean(dim=1, keepdim=True), tokens], dim=1) + self.positions.T
+        q, k, v = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        return self.out(attend(q[:, :, :1], k, v).flatten(1))

@@ -1,9 +1,9 @@
 """The U-Net as a list of block shapes, from which it is built and its memory is estimated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from cfg_guidance.settings import Architecture
+from cfg_guidance.settings import Architecture, Network, Schedule, Section
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,42 @@ class Plan:
         """For each block, the values of one image that enter its normalisations."""
         return [(b.inputs + b.skip + b.outputs * (1 + b.attention)) * b.resolution**2 for b in self.blocks]
 
+    @property
+    def flops(self) -> int:
+        """Of one image's pass through the blocks, as a textbook implementation would make it."""
+        total = 0
+        for b in self.blocks:
+            inputs, pixels = b.inputs + b.skip, b.resolution**2
+            convolutions = 9 * (inputs + b.outputs) + inputs * (inputs != b.outputs)
+            total += 2 * b.outputs * pixels * (convolutions + b.attention * (4 * b.outputs + 2 * pixels))
+        return total
 
-def plan_unet(model: Architecture, resolution: int) -> Plan:
+
+class Blueprint(Section):
+    """All that it takes to build a network, and so to load its weights."""
+
+    network: Network
+    schedule: Schedule
+    model: Architecture
+    resolution: int
+    channels: int
+    classes: int
+
+    @property
+    def plan(self) -> Plan:
+        return plan_network(self.network, self.model, self.resolution)
+
+    def heads(self, block: BlockShape) -> int:
+        return self.model.heads or block.outputs // self.model.head_channels
+
+
+def plan_network(network: Network, model: Architecture, resolution: int) -> Plan:
+    """The noisy classifier is a U-Net without its decoder."""
+    plan = _plan_unet(model, resolution)
+    return plan if network == "unet" else replace(plan, decoder=[])
+
+
+def _plan_unet(model: Architecture, resolution: int) -> Plan:
     widths = [model.channels * multiplier for multiplier in model.multipliers]
     width, encoder = model.channels, []
     for level, level_width in enumerate(widths):

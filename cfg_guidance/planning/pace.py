@@ -4,7 +4,6 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,22 +13,24 @@ from joblib import cpu_count
 from torch import Tensor
 
 from cfg_guidance.data.convert import WORTH_PROCESSES
-from cfg_guidance.diffusion.guidance import passes_per_step
 from cfg_guidance.evaluation import classifier
 from cfg_guidance.evaluation.generate import draw
+from cfg_guidance.evaluation.method import cost_each, passes_each
 from cfg_guidance.evaluation.sampler import Sampler, count_passes
 from cfg_guidance.launch.crew import crew_size
 from cfg_guidance.networks.classifier import Classifier
-from cfg_guidance.networks.unet import UNet
+from cfg_guidance.networks.unet import build
 from cfg_guidance.planning import needs
 from cfg_guidance.planning.survey import Survey
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import threads
 from cfg_guidance.runtime.records import DataSummary, Recipe
-from cfg_guidance.settings import spell
+from cfg_guidance.runtime.store import Run
+from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.loop import build_trainer
 from cfg_guidance.training.monitor import PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T
 from cfg_guidance.training.recipe import recipe_of
+from cfg_guidance.training.runs import Starts
 
 TIMED_SECONDS, FEWEST_TIMINGS = 3, 2
 TIMED_T = 4
@@ -40,7 +41,7 @@ class Stage(NamedTuple):
     done: str
     left: str
     passes: int = 0
-    """Of the U-Net. A training image counts as one."""
+    """Of the networks. A training image counts as one."""
     seconds: float = 0
     disk: int = 0
 
@@ -77,18 +78,19 @@ def _price(survey: Survey, *, trainers: float, samplers: int) -> list[Stage]:
             )
         )
 
-    unfinished = [p_uncond for p_uncond, steps in survey.steps_left.items() if steps]
-    for p_uncond, steps in survey.steps_left.items():
-        stage = Stage(
-            f"Train p_uncond={spell(p_uncond)}", _count(settings.train.steps - steps, "step"), _count(steps, "step")
-        )
-        if steps:
-            previews = steps // settings.train.preview_every if settings.train.preview_every else 0
-            preview = min(survey.data.classes, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
-            seconds = steps * pace.training_step / trainers + (previews and previews * preview * pace.sampling_pass)
-            disk = needs.checkpoint_bytes(settings, survey.starts) // len(unfinished)
-            stage = stage._replace(passes=steps * settings.train.batch_size, seconds=seconds, disk=disk)
-        stages.append(stage)
+    for each, starts in survey.trainings:
+        steps_left = needs.steps_left(each, starts)
+        for p_uncond, steps in steps_left.items():
+            done = _count(each.train.steps - steps, "step")
+            stage = Stage(f"Train {Run.at(each, p_uncond).label}", done, _count(steps, "step"))
+            if steps:
+                previews = steps // each.train.preview_every if each.train.preview_every else 0
+                preview = min(survey.data.classes, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
+                step = pace.training_step / trainers if each.network == "unet" else pace.step_of(each, starts)
+                seconds = steps * step + (previews and previews * preview * pace.sampling_pass)
+                disk = needs.checkpoint_bytes(each, starts) // sum(map(bool, steps_left.values()))
+                stage = stage._replace(passes=steps * each.train.batch_size, seconds=seconds, disk=disk)
+            stages.append(stage)
 
     if survey.classifier_left:
         steps = classifier.steps_for(survey.data.count)
@@ -105,8 +107,9 @@ def _price(survey: Survey, *, trainers: float, samplers: int) -> list[Stage]:
             _count(len(left), "cell"),
         )
         if left:
-            passes = sum(samples * job.T * passes_per_step(job.w) for job, samples in left.items())
-            seconds = passes * pace.sampling_pass + len(left) * settings.num_samples * pace.extracted_image
+            passes = sum(samples * passes_each(job) for job, samples in left.items())
+            cost = sum(samples * cost_each(job) for job, samples in left.items())
+            seconds = cost * pace.sampling_pass + len(left) * settings.num_samples * pace.extracted_image
             stage = stage._replace(
                 passes=passes, seconds=seconds / samplers, disk=survey.cell_bytes * len(left) // cells
             )
@@ -125,20 +128,23 @@ class Pace:
         self.survey, self.settings, self.device = survey, survey.settings, survey.hardware.device
         data = self.settings.data
         self.shape = (data.channels, data.resolution, data.resolution)
+
+    def recipe(self, settings: Settings, starts: Starts) -> Recipe:
         # Only the shape of the data matters to the speed, and the data may not be prepared yet.
+        channels, resolution, _ = self.shape
         summary = DataSummary.model_construct(
-            resolution=data.resolution, channels=data.channels, classes=survey.data.classes
+            resolution=resolution, channels=channels, classes=self.survey.data.classes
         )
-        started = [start.record.recipe for start in survey.starts.values() if start]
-        self.recipe: Recipe = (
-            started[0] if started else recipe_of(self.settings, 0.1, summary, survey.hardware.precision)
-        )
+        started = [start.record.recipe for start in starts.values() if start]
+        return started[0] if started else recipe_of(settings, 0.1, summary, self.survey.hardware.precision)
 
     @cached_property
     def training_step(self) -> float:
-        share = needs.batch_share(self.settings)
-        hardware = replace(self.survey.hardware, bf16=self.recipe.train.precision == "bf16")
-        trainer = build_trainer(self.recipe, self.settings, hardware, share)
+        return self.step_of(self.settings, self.survey.starts)
+
+    def step_of(self, settings: Settings, starts: Starts) -> float:
+        share, recipe = needs.batch_share(settings), self.recipe(settings, starts)
+        trainer = build_trainer(recipe, settings, self.survey.hardware.at(recipe.train.precision), share)
         # The paper's batch would take minutes on a CPU. One micro-batch and two tell what each further one costs.
         size, parts = trainer.micro_batch, math.ceil(share / trainer.micro_batch)
         if parts <= 2:
@@ -148,13 +154,16 @@ class Pace:
 
     @cached_property
     def sampling_pass(self) -> float:
-        network = UNet.of(self.recipe).requires_grad_(False)
+        network = build(self.recipe(self.settings, self.survey.starts).blueprint).requires_grad_(False)
         for weight in network.parameters():  # Zeroed layers would draw less power, and so run faster.
             weight.add_(0.01 * torch.randn_like(weight))
         jobs = [job for each in self.survey.jobs.values() for job in each]
         passes = count_passes(jobs) * ranks.COUNT // needs.rank_count(self.settings)
-        sampler = Sampler(network, self.recipe.plan, self.settings, self.survey.sampling_hardware, passes)
-        job, size = jobs[0].model_copy(update={"w": 1, "T": TIMED_T}), sampler.batch_size
+        sampler = Sampler(network, None, self.settings, self.survey.sampling_hardware, passes)
+        job, size = (
+            jobs[0].model_copy(update={"guidance": "cfg", "interval": None, "w": 1, "T": TIMED_T}),
+            sampler.batch_size,
+        )
         labels = self._batch(size)[1].cpu()
         return self._time(lambda: list(draw(sampler.network, job, labels, size))) / (2 * size * TIMED_T)
 

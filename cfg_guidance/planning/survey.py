@@ -13,10 +13,11 @@ from cfg_guidance.data.prepare import Origin
 from cfg_guidance.evaluation.choice import load_extractor
 from cfg_guidance.evaluation.classifier import classifier_path, untrained_classifier
 from cfg_guidance.evaluation.extractor import Extractor
+from cfg_guidance.evaluation.guides import Guide, guide_of_run, load_guide
 from cfg_guidance.evaluation.reference import RealImages, Reference, reference_bytes
 from cfg_guidance.evaluation.statistics_file import StatisticsFile, holds_statistics
 from cfg_guidance.evaluation.sweep import cell_bytes, scoring_hardware, scoring_jobs
-from cfg_guidance.networks.plan import plan_unet
+from cfg_guidance.networks.plan import Blueprint
 from cfg_guidance.planning import needs
 from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.device import Hardware
@@ -25,8 +26,7 @@ from cfg_guidance.runtime.records import Sampling
 from cfg_guidance.runtime.shards import items_saved
 from cfg_guidance.runtime.store import Run, cache_folder
 from cfg_guidance.settings import DataSettings, Settings
-from cfg_guidance.training.recipe import refuse_other_data
-from cfg_guidance.training.runs import find_data, find_starts
+from cfg_guidance.training.runs import check_same_data, find_data, find_trainings
 
 TRIED_PICTURES = 200
 
@@ -63,33 +63,33 @@ class Images:
             started = time.perf_counter()
             tried = list(convert_all(islice(source.pictures, TRIED_PICTURES), TRIED_PICTURES, origin.data))
             seconds = (time.perf_counter() - started) / max(len(tried), 1)
-        row_bytes = origin.data.channels * origin.data.resolution**2
+        row_bytes = origin.data.image_values
         left = source.size - Journal.rows_in(origin.scratch, origin.stamp, row_bytes)
         problems = [image.problem for image in tried if image.problem]
         return cls(origin.name, source.size, len(source.classes.names), origin.data, None, left, seconds, problems)
 
     @property
     def bytes_left(self) -> int:
-        return self.left * self.data.channels * self.data.resolution**2
+        return self.left * self.data.image_values
 
 
 class Survey:
     def __init__(self, settings: Settings, hardware: Hardware):
         self.settings, self.hardware, self.cache = settings, hardware, cache_folder(settings)
-        self.plan = plan_unet(settings.model, settings.data.resolution)
-        self.starts = find_starts(settings)
+        self.plan = needs.plan_of(settings)
+        self.trainings = find_trainings(settings)
+        self.starts = self.trainings[0][1]
         scoring = {
             p_uncond: scoring_hardware(settings, start.record.recipe.train.precision if start else hardware.precision)
             for p_uncond, start in self.starts.items()
         }
-        self.jobs = {p_uncond: scoring_jobs(settings, each, p_uncond) for p_uncond, each in scoring.items()}
         self.sampling_hardware = scoring[settings.p_uncond[0]]
         self.steps_left = needs.steps_left(settings, self.starts)
         data, dataset = find_data(settings, self.starts)
         self.data = Images.cached(dataset, data) if dataset else Images.at(Origin(data, self.cache))
-        for p_uncond, start in self.starts.items():
-            if start and self.data.dataset:
-                refuse_other_data(Run.at(settings, p_uncond), start.record.recipe.data, self.data.dataset.summary)
+        for each, starts in self.trainings if self.data.dataset else ():
+            check_same_data(each, starts, cast(Dataset, self.data.dataset).summary)
+        self.jobs = {p: scoring_jobs(settings, each, p, self._find_guide(p)) for p, each in scoring.items()}
         self.classifier_left = (
             settings.extractor.network == "classifier"
             and not settings.extractor.weights
@@ -99,7 +99,7 @@ class Survey:
         self.real, self.reference = self._find_reference()
 
     def check_memory(self) -> None:
-        needs.check_training_memory(self.settings, self.hardware, self.starts)
+        needs.check_training_memory(self.trainings, self.hardware)
         memory.sample_batch(self.plan, self.sampling_hardware, self.settings.num_samples, self.settings.sample_batch)
 
     def check(self) -> None:
@@ -142,12 +142,26 @@ class Survey:
     def cell_bytes(self) -> int:
         cells, data = sum(map(len, self.cells_left.values())), self.settings.data
         drawn = sum(job.num_samples - samples for left in self.cells_left.values() for job, samples in left.items())
-        return cell_bytes(cells, self.settings.num_samples, data.channels * data.resolution**2, drawn=drawn)
+        return cell_bytes(cells, self.settings.num_samples, data.image_values, drawn=drawn)
 
     @property
     def bytes_left(self) -> int:
-        stages = [needs.checkpoint_bytes(self.settings, self.starts), self.reference_bytes, self.cell_bytes]
+        stages = [*(needs.checkpoint_bytes(*each) for each in self.trainings), self.reference_bytes, self.cell_bytes]
         return sum(stages) + sum(images.bytes_left for images in self.unprepared)
+
+    def _find_guide(self, p_uncond: float) -> Guide | None:
+        """None also for one that is still to be trained, whose cells are then all to do."""
+        settings, start = self.settings, self.starts[p_uncond]
+        classifier_left = any(any(needs.steps_left(*each).values()) for each in self.trainings[1:])
+        if start and not self.steps_left[p_uncond] and not classifier_left:
+            return guide_of_run(settings, Run.at(settings, p_uncond), start.record)
+        shape = {
+            "resolution": settings.data.resolution,
+            "channels": settings.data.channels,
+            "classes": self.data.classes,
+        }
+        model = Blueprint(network="unet", schedule="continuous", model=settings.model, **shape)
+        return load_guide(settings, settings.guide, model, None, None) if settings.guide else None
 
     def _load_extractor(self) -> Extractor:
         data, dataset = self.settings.data, self.data.dataset

@@ -24,11 +24,14 @@ class Estimate:
 
     @classmethod
     def of(cls, cells: dict[Path, Cell], metric: str) -> Self | None:
-        values = [getattr(cell.scores, metric) for cell in cells.values()]
+        values = [getattr(cell if metric == "cost" else cell.scores, metric) for cell in cells.values()]
         margins = [getattr(cell.scores, f"{metric}_margin", None) for cell in cells.values()]
         if None in values:
             return None
-        mean, spread = statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
+        mean, spread = (
+            statistics.fmean(values),
+            statistics.stdev(values) if len(values) > 1 and metric != "cost" else None,
+        )
         if None in margins:
             return cls(mean, spread=spread)
         residuals = {cell.sampling.seed: _residuals(path, metric) for path, cell in cells.items()}

@@ -89,7 +89,7 @@ def to_csv(cells: Iterable[Cell], current: dict[float, CheckpointRecord]) -> str
     rows = [
         dict.fromkeys(LEADING_COLUMNS)
         | cell.scores.columns()
-        | {"nfe": cell.nfe}
+        | {"nfe": cell.nfe, "cost": cell.cost, "method": cell.sampling.method}
         # The metric has the better claim to the name.
         | {"sampling.precision" if key == "precision" else key: value for key, value in cell.protocol().items()}
         | {"data.source": cell.recipe.data.source, "weights.digest": cell.weights_digest}
@@ -97,7 +97,7 @@ def to_csv(cells: Iterable[Cell], current: dict[float, CheckpointRecord]) -> str
         | {"experiment": cell.experiment, "device": cell.device, "seconds": cell.seconds}
         for cell in cells
     ]
-    rows.sort(key=lambda row: [row[key] for key in ("p_uncond", "T", "w", "seed", "train.steps")])
+    rows.sort(key=lambda row: [row[key] for key in ("p_uncond", "T", "w", "seed", "train.steps", "method")])
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(_csv_value, row.values()) for row in rows)])
     return text.getvalue()
@@ -106,7 +106,7 @@ def to_csv(cells: Iterable[Cell], current: dict[float, CheckpointRecord]) -> str
 def _csv_value(value: Any) -> Any:
     if isinstance(value, str):  # A spreadsheet would run text that starts like a formula.
         return re.sub(r"^(?=\s*[=+\-@])", "'", value)
-    return spell(value) if isinstance(value, list | bool) else value
+    return spell(value) if isinstance(value, list | tuple | bool) else value
 
 
 def _join(entry: Entry, escape: Callable[[str], str], bold: str) -> str:

@@ -1,7 +1,7 @@
 """What stands under a table: the protocol, and all that limits what its numbers mean."""
 
 from cfg_guidance.reporting.panels import Panel
-from cfg_guidance.reporting.paper import departures, paper_beside
+from cfg_guidance.reporting.paper import departures, paper_beside, warm_start
 from cfg_guidance.runtime.records import CheckpointRecord, ExtractorSummary, ReferenceSummary, Scores
 from cfg_guidance.settings import spell
 
@@ -43,10 +43,12 @@ def panel_notes(panel: Panel, superseded: dict[float, CheckpointRecord]) -> list
     ]
     if not cell.scores.no_margin_because:
         notes.append(f"{TIED} is tied with the best: their difference, on shared noise, is within its 95% interval.")
-        if lost := sorted({w for (w, _), estimate in panel.estimates("fid").items() if not estimate.residuals}):
+        if lost := sorted({w for (_, w, _), estimate in panel.estimates("fid").items() if not estimate.residuals}):
             notes.append(f"Ties cannot be judged for w={spell(lost)}: a cell's .npz file is missing or damaged.")
     if len(seeds) > 1:
         notes.append("A cell with (sd) is the mean and standard deviation over its seeds; the others have one seed.")
+    if (init := cell.recipe.init) and not cell.paper_table:
+        notes.append(f"Departure from the paper: {warm_start(init)}.")
     notes += recipe_notes(cell.reference, data.recipe)
     for p_uncond, newest in sorted(superseded.items()):
         since = f"has since been trained to step {newest.step:,}"

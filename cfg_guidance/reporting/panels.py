@@ -1,17 +1,65 @@
-"""Sorts cells into panels. A panel is all the cells of one protocol, so no table ever mixes two."""
+"""Sorts cells into panels. A panel is all the cells of one protocol, whatever their method. No table mixes two."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
-from cfg_guidance.runtime.records import Cell, CheckpointRecord
+from cfg_guidance.runtime.records import PLAIN, VARIANTS, Cell, CheckpointRecord
 from cfg_guidance.settings import Layout, spell
 
-Place = tuple[float, float]
-"""(w, the column's value)"""
+Place = tuple[str, float, float]
+"""(the method, w, the column's value)"""
+METHOD_KEYS = {"guidance", "guide", *VARIANTS}
+
+
+@dataclass(frozen=True)
+class Series:
+    """One curve over w: the cells of one model, sampler and method."""
+
+    method: str
+    column: float
+    cells: dict[float, dict[Path, Cell]]
+    """By rising w. The unguided cell belongs to every method."""
+
+    @property
+    def first(self) -> Cell:
+        return next(iter(self.cells[max(self.cells)].values()))
+
+    @property
+    def setting(self) -> tuple[str, str]:
+        """The model and the sampler, in words."""
+        recipe, sampling = self.first.recipe, self.first.sampling
+        model = f"{recipe.label}, step {self.first.step:,}{' of a warm start' * bool(recipe.init)}"
+        return model, f"{sampling.sampler}, T={sampling.T}"
+
+    @property
+    def best_w(self) -> float:
+        """Of the method's own cells."""
+        own = [w for w, cells in self.cells.items() if next(iter(cells.values())).sampling.method == self.method]
+        return min(own, key=lambda w: self.fid[w].mean)
+
+    @cached_property
+    def fid(self) -> dict[float, Estimate]:
+        return self.curve("fid")
+
+    def previews(self) -> dict[int, list[tuple[Cell, Path]]]:
+        """By seed, the picture of each w's first samples."""
+        strips = defaultdict(list)
+        for path, cell in (item for cells in self.cells.values() for item in cells.items()):
+            if (preview := path.with_suffix(".png")).exists():
+                strips[cell.sampling.seed].append((cell, preview))
+        return dict(sorted(strips.items()))
+
+    def curve(self, metric: str) -> dict[float, Estimate]:
+        return {w: estimate for w in self.cells if (estimate := self.at(w, metric))}
+
+    def at(self, w: float, metric: str) -> Estimate | None:
+        return Estimate.of(self.cells[w], metric)
 
 
 @dataclass(frozen=True)
@@ -27,12 +75,23 @@ class Panel:
         return next(iter(self.cells.values()))
 
     @property
-    def rows(self) -> list[float]:
-        return sorted({*self.layout.w, *(cell.sampling.w for cell in self.cells.values())})
+    def rows(self) -> dict[str, list[float]]:
+        """For each method its values of w, the paper's rule first. If guided at all, it has the layout's too."""
+        rows: dict[str, set[float]] = defaultdict(set)
+        for cell in self.cells.values():
+            rows[cell.sampling.method].add(cell.sampling.w)
+        if PLAIN in rows and (len(rows) == 1 or any(rows[PLAIN])):
+            rows[PLAIN].update(self.layout.w)
+        return {method: sorted(rows[method]) for method in sorted(rows, key=lambda method: (method != PLAIN, method))}
 
     @property
     def columns(self) -> list[float]:
         return sorted({*self.layout.values, *map(self.column_of, self.cells.values())})
+
+    @property
+    def yardstick(self) -> tuple[str, str, int]:
+        """Scores compare only if this is equal."""
+        return self.first.extractor.digest, self.first.reference.digest, self.first.sampling.num_samples
 
     def superseded(self, current: Mapping[float, CheckpointRecord]) -> dict[float, CheckpointRecord]:
         """Of each run's newest checkpoint, those that are not the one behind these cells."""
@@ -46,10 +105,27 @@ class Panel:
         return cell.recipe.p_uncond if self.layout.columns == "p_uncond" else cell.sampling.T
 
     def estimates(self, metric: str) -> dict[Place, Estimate]:
-        seeds: dict[Place, dict[Path, Cell]] = defaultdict(dict)
+        return {place: estimate for place, cells in self._seeds.items() if (estimate := Estimate.of(cells, metric))}
+
+    def series(self) -> list[Series]:
+        """In the order of the table's rows and columns."""
+        found = []
+        for method, column in product(self.rows, self.columns):
+            own = {w: cells for (m, w, c), cells in self._seeds.items() if (m, c) == (method, column)}
+            if not own:
+                continue
+            unguided = self._seeds.get((PLAIN, 0, column))
+            if unguided and Series(method, column, own).first.sampling.threshold is None:  # That acts at w = 0 too.
+                own[0] = unguided
+            found.append(Series(method, column, dict(sorted(own.items()))))
+        return found
+
+    @cached_property
+    def _seeds(self) -> dict[Place, dict[Path, Cell]]:
+        seeds: dict[Place, dict[Path, Cell]] = {}
         for path, cell in self.cells.items():
-            seeds[cell.sampling.w, self.column_of(cell)][path] = cell
-        return {place: estimate for place, cells in seeds.items() if (estimate := Estimate.of(cells, metric))}
+            seeds.setdefault((cell.sampling.method, cell.sampling.w, self.column_of(cell)), {})[path] = cell
+        return seeds
 
     def metric_label(self, metric: str) -> str:
         """A score from any network but the standard one carries that network's name."""
@@ -66,7 +142,8 @@ def split_into_panels(cells: dict[Path, Cell], layout: Layout) -> list[Panel]:
         seen = trainings[cell.recipe.model_dump_json(exclude={"data": {"source"}}), cell.step]
         if cell.weights_digest not in seen:
             seen.append(cell.weights_digest)
-        protocol = {key: value for key, value in cell.protocol().items() if key not in ("w", "seed", layout.columns)}
+        within = {"w", "seed", layout.columns, *METHOD_KEYS}
+        protocol = {key: value for key, value in cell.protocol().items() if key.partition(".")[0] not in within}
         protocol["training"] = seen.index(cell.weights_digest) + 1
         groups.setdefault(repr(protocol), (protocol, {}))[1][path] = cell
 

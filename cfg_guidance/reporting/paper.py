@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from omegaconf import OmegaConf
 
 from cfg_guidance.reporting.panels import Panel
-from cfg_guidance.runtime.records import Cell
+from cfg_guidance.runtime.records import PLAIN, Cell, WeightsSummary
 from cfg_guidance.settings import flatten, spell
 
 CONFIGS = files("cfg_guidance.cfg")
@@ -55,14 +55,22 @@ def departures(cell: Cell, number: int) -> list[str]:
         found.append(f"data: resized before it came here ({data.recipe}), not centre-cropped and area-resized")
     if cell.reference.digest != data.digest:
         found.append(f"reference: {cell.reference.description}, not the training data")
+    if cell.recipe.init:
+        found.append(warm_start(cell.recipe.init))
+    if cell.sampling.method != PLAIN:
+        found.append(f"{cell.sampling.method}, not the paper's rule alone")
     for key, value in _protocol(number).items():
-        if ours.get(key, value) != value and not (key == "v" and ours[key] is None):
+        if ours.get(key, value) != value and key != "guidance" and not (key == "v" and ours[key] is None):
             found.append(f"{key}={spell(ours[key])}, not {spell(value)}")
     if number == 2 and cell.sampling.T not in TABLE_2_T:
         found.append(f"T={cell.sampling.T}, not one of {spell(TABLE_2_T)}")
     if not cell.extractor.standard:
         found.append(f"extractor: {cell.extractor.name}, not the 2015 Inception network")
     return found
+
+
+def warm_start(init: WeightsSummary) -> str:
+    return f"a warm start from {init.name}, not training from scratch"
 
 
 def _protocol(number: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cfg_guidance.reporting.comparison import compare_methods
 from cfg_guidance.reporting.figures import FIGURE_NAME, draw_figures
 from cfg_guidance.reporting.formats import print_table, to_csv, to_latex, to_markdown
 from cfg_guidance.reporting.panels import split_into_panels
@@ -24,6 +25,7 @@ def write_report(folder: Path, layout: Layout | None = None) -> bool:
     newest = max(cells.values(), key=lambda cell: cell.finished)
     panels = split_into_panels(cells, layout or newest.layout)
     tables = [table for panel in panels for table in build_tables(folder.name, panel, current)]
+    tables += compare_methods(folder.name, [panel for panel in panels if not panel.superseded(current)])
 
     write_text(folder / "table.md", "\n".join(map(to_markdown, tables)))
     write_text(folder / "table.tex", "\n".join(map(to_latex, tables)))

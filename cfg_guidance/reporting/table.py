@@ -1,6 +1,6 @@
 """A panel as the paper lays it out: the text of each entry, before any format is chosen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.notes import TIED, panel_notes
 from cfg_guidance.reporting.panels import Panel, Place
 from cfg_guidance.reporting.paper import Paper, paper_beside
-from cfg_guidance.runtime.records import CheckpointRecord, Scores
+from cfg_guidance.runtime.records import PLAIN, CheckpointRecord, Scores
 from cfg_guidance.settings import spell
 
 MISSING = "-"
@@ -18,12 +18,15 @@ SMALLEST_MARGIN = 0.01  # ± 0.00 would read as exact.
 class Metric(NamedTuple):
     key: str
     label: str
-    best: Callable[..., Any]
+    best: Callable[..., Any] | None
     style: str = "{:.2f}"
+
+    def best_of(self, estimates: Iterable[Estimate]) -> Estimate | None:
+        return self.best(estimates, key=lambda estimate: estimate.mean, default=None) if self.best else None
 
     @property
     def heading(self) -> str:
-        return f"{self.label} ({'↓' if self.best is min else '↑'})"
+        return f"{self.label} ({'↓' if self.best is min else '↑'})" if self.best else self.label
 
 
 PAPERS_METRICS = [Metric("fid", "FID", min), Metric("inception_score", "IS", max)]
@@ -32,6 +35,10 @@ OTHER_METRICS = [
     Metric("precision", "Precision", max, "{:.3f}"),
     Metric("recall", "Recall", max, "{:.3f}"),
 ]
+COST = Metric("cost", "Cost", None, "{:.0f}")
+COST_NOTE = (
+    "Cost is the operations behind one image, in passes of the model. A classifier's gradient is two of its own."
+)
 
 
 class Value(NamedTuple):
@@ -66,10 +73,15 @@ def build_tables(name: str, panel: Panel, current: dict[float, CheckpointRecord]
     notes = panel_notes(panel, superseded := panel.superseded(current))
     if superseded:
         name += f" (not the current weights: step {panel.first.step:,})"
-    other_header, other_columns = _measured(panel, OTHER_METRICS)
+    other_header, other_columns = _measured(panel, [*OTHER_METRICS, COST])
     return [
         Table(_title(name, panel, "FID and IS"), header, baselines + _rows(panel, columns), notes),
-        Table(_title(name, panel, "sFID, precision and recall"), other_header, _rows(panel, other_columns), []),
+        Table(
+            _title(name, panel, "sFID, precision, recall and cost"),
+            other_header,
+            _rows(panel, other_columns),
+            [COST_NOTE],
+        ),
     ]
 
 
@@ -78,7 +90,7 @@ def score_lines(scores: Scores) -> list[str]:
     lines = []
     for metric in PAPERS_METRICS + OTHER_METRICS:
         value, margin = getattr(scores, metric.key), getattr(scores, f"{metric.key}_margin", None)
-        shown = _value(None if value is None else Estimate(value, margin), metric, best=None)
+        shown = show_value(None if value is None else Estimate(value, margin), metric, best=None)
         lines.append(f"  {metric.label:10} {shown.text}{shown.after}")
     return lines
 
@@ -89,7 +101,7 @@ def _measured(panel: Panel, metrics: list[Metric]) -> tuple[list[str], list[list
 
 
 def _printed(paper: Paper, metric: Metric) -> dict[Place, Estimate]:
-    return {place: Estimate(getattr(scores, metric.key)) for place, scores in paper.cells.items()}
+    return {(PLAIN, *place): Estimate(getattr(scores, metric.key)) for place, scores in paper.cells.items()}
 
 
 def _baseline(model: str, scores: tuple[float | None, ...]) -> list[Entry]:
@@ -98,19 +110,21 @@ def _baseline(model: str, scores: tuple[float | None, ...]) -> list[Entry]:
 
 def _rows(panel: Panel, columns: list[list[Entry]]) -> list[Section]:
     legend = [Value(spell(value)) for value in panel.columns]
-    return [
-        [[[Value(f"{panel.layout.columns} =")], *[legend] * len(columns)]],
-        [[[Value(f"w = {w!r}")], *entries] for w, *entries in zip(panel.rows, *columns, strict=True)],
-    ]
+    sections, entries = [[[[Value(f"{panel.layout.columns} =")], *[legend] * len(columns)]]], zip(*columns, strict=True)
+    for method, rows in panel.rows.items():
+        heading = [[[Value(method)], *[[]] * len(columns)]] if list(panel.rows) != [PLAIN] else []
+        sections.append(heading + [[[Value(f"w = {w!r}")], *next(entries)] for w in rows])
+    return sections
 
 
 def _column(panel: Panel, estimates: dict[Place, Estimate], metric: Metric) -> list[Entry]:
     """An entry for each row."""
-    best = metric.best(estimates.values(), key=lambda estimate: estimate.mean, default=None)
-    return [[_value(estimates.get((w, column)), metric, best) for column in panel.columns] for w in panel.rows]
+    best = metric.best_of(estimates.values())
+    rows = [(method, w) for method, each in panel.rows.items() for w in each]
+    return [[show_value(estimates.get((*row, column)), metric, best) for column in panel.columns] for row in rows]
 
 
-def _value(estimate: Estimate | None, metric: Metric, best: Estimate | None) -> Value:
+def show_value(estimate: Estimate | None, metric: Metric, best: Estimate | None) -> Value:
     if estimate is None:
         return Value(MISSING)
     show = metric.style.format

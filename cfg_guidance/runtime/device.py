@@ -7,7 +7,7 @@ import sysconfig
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -40,6 +40,9 @@ class Hardware:
         if self.device.type == "cuda":
             return f"{self.device} ({torch.cuda.get_device_name(self.device)})"
         return f"cpu ({torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)})"
+
+    def at(self, precision: Precision) -> "Hardware":
+        return replace(self, bf16=precision == "bf16")
 
     def should_compile(self, plan: Plan, passes: int) -> bool:
         if self.compile is not None:

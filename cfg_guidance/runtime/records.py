@@ -10,11 +10,14 @@ from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.networks.plan import Plan, plan_unet
+from cfg_guidance.networks.plan import Blueprint, Plan
 from cfg_guidance.runtime.files import write_text
-from cfg_guidance.settings import Architecture, Layout, Optimisation, Section, flatten
+from cfg_guidance.settings import Apg, Architecture, Layout, Network, Optimisation, Schedule, Section, flatten, spell
 
 CHECKPOINT_KEY = "cfg_guidance"
+PLAIN = "classifier-free"
+"""The method of the paper's rule, with no variant."""
+VARIANTS = {"interval", "apg", "rescale", "threshold"}
 Z_95 = 1.959964
 """Standard errors in half of a 95% interval."""
 
@@ -79,6 +82,10 @@ class DataSummary(Section):
             return "squashed"
         return "unknown" if self.stored_side == self.resolution else self.resize
 
+    @property
+    def image_values(self) -> int:
+        return self.channels * self.resolution**2
+
     def describe(self) -> str:
         facts = [f"{self.images:,} images", f"{self.classes:,} classes", f"{self.resolution} px"]
         return f"{self.source} ({', '.join(facts + [f'{self.skipped:,} unreadable skipped'] * bool(self.skipped))})"
@@ -90,6 +97,13 @@ class DataRecord(Record):
     skipped: list[str]
 
 
+class WeightsSummary(Section):
+    """Weights that a run started from, or that guide its samples."""
+
+    digest: str
+    name: str
+
+
 class Recipe(Section):
     """All that decides a model's weights, but for the number of steps."""
 
@@ -97,10 +111,23 @@ class Recipe(Section):
     data: DataSummary
     model: Architecture
     train: Optimisation
+    network: Network = "unet"
+    schedule: Schedule = "continuous"
+    """That of the time input, which a warm start inherits."""
+    init: WeightsSummary | None = None
+
+    @property
+    def blueprint(self) -> Blueprint:
+        shape = {"resolution": self.data.resolution, "channels": self.data.channels, "classes": self.data.classes}
+        return Blueprint(network=self.network, schedule=self.schedule, model=self.model, **shape)
 
     @property
     def plan(self) -> Plan:
-        return plan_unet(self.model, self.data.resolution)
+        return self.blueprint.plan
+
+    @property
+    def label(self) -> str:
+        return "classifier" if self.network == "classifier" else f"p_uncond={spell(self.p_uncond)}"
 
 
 class CheckpointRecord(Record):
@@ -134,6 +161,18 @@ class RunRecord(Record):
     typed: dict[str, Any] = Field(default_factory=dict)
 
 
+class ExportRecord(Record):
+    """What a diffusers folder has no place for. The last class row is that of the null token."""
+
+    class_names: list[str] | None
+    has_null: bool
+
+
+class GuideSummary(WeightsSummary):
+    cost: float
+    """Of one use, in passes of the model that it guides, by their operations."""
+
+
 class Sampling(Section):
     """With the weights, all that decides the samples."""
 
@@ -142,10 +181,27 @@ class Sampling(Section):
     sampler: str
     T: int
     v: float | None
-    """None for a sampler that adds no noise."""
+    """None for a sampler that has no use for it."""
     num_samples: int
     seed: int
     precision: str
+    guide: GuideSummary | None = None
+    interval: tuple[float, float] | None = None
+    apg: Apg = Apg()
+    rescale: float = 0
+    threshold: float | None = None
+
+    def identity(self) -> dict[str, Any]:
+        """What a key hashes. Options that are off are left out, so adding one never renames a stored cell."""
+        return self.model_dump(exclude_defaults=True, exclude={"guide": {"name", "cost"}})
+
+    @property
+    def method(self) -> str:
+        """The rule and its options, as every table and figure names them."""
+        rule = {"cfg": PLAIN, "classifier": "classifier guidance", "auto": "autoguidance"}[self.guidance]
+        options = flatten(self.model_dump(include=VARIANTS, exclude_defaults=True))
+        named = f"{rule} ({self.guide.name})" if self.guide else rule
+        return ", ".join([named, *(f"{key}={spell(value)}" for key, value in options.items())])
 
 
 class ExtractorSummary(Section):
@@ -160,6 +216,15 @@ class ReferenceSummary(Section):
     description: str
     recipe: str
     """As DataSummary's."""
+
+
+class SearchRecord(Record):
+    best: Sampling
+    tied: list[float]
+    standings: list[tuple[float, int, float]]
+    """Each w, with the samples that it got and the FID that they suggest."""
+    extractor: ExtractorSummary
+    weights_digest: str
 
 
 class Scores(Section):
@@ -196,6 +261,9 @@ class Cell(Record):
     reference: ReferenceSummary
     scores: Scores
     nfe: int
+    """Network passes an image. A classifier's gradient is one."""
+    cost: float = Field(default_factory=lambda fields: float(fields.get("nfe", 0)))
+    """The same in passes of this model, by their operations."""
     preview_classes: list[str]
     """The classes of the samples in the PNG file beside the record."""
     device: str
@@ -208,10 +276,10 @@ class Cell(Record):
 
     def protocol(self) -> dict[str, Any]:
         """Everything the scores depend on but the weights themselves, under the keys that users type."""
-        keys = (
-            flatten(self.recipe.model_dump(exclude={"data": {"source", "numbered", "stored_side"}}))
-            | self.sampling.model_dump()
-        )
+        recipe, sampling = self.recipe, self.sampling
+        trained = recipe.model_dump(exclude={"data": {"source", "numbered", "stored_side"}, "network": True})
+        keys = flatten(trained | {"init": recipe.init and recipe.init.name})
+        keys |= flatten(sampling.model_dump() | {"guide": sampling.guide and sampling.guide.name})
         return keys | {
             "train.steps": self.step,
             "extractor": self.extractor.name,

@@ -13,7 +13,7 @@ from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummar
 from cfg_guidance.settings import Settings, spell
 
 REFERENCE_FORMAT = 1
-RUN_PREFIX = "p_uncond_"
+RUN_PREFIX, CLASSIFIER = "p_uncond_", "classifier"
 
 
 def content_key(*parts: Any) -> str:
@@ -44,11 +44,12 @@ class Run:
 
     @classmethod
     def at(cls, settings: Settings, p_uncond: float) -> "Run":
-        return cls(settings.runs_dir / settings.name / f"{RUN_PREFIX}{spell(p_uncond)}")
+        own = CLASSIFIER if settings.network == "classifier" else f"{RUN_PREFIX}{spell(p_uncond)}"
+        return cls(settings.runs_dir / settings.name / own)
 
     @classmethod
     def all_in(cls, experiment_folder: Path) -> list["Run"]:
-        """Not a copy such as p_uncond_0.1.bak, whose cells would count twice."""
+        """The diffusion models. Not a copy such as p_uncond_0.1.bak, whose cells would count twice."""
         folders = sorted(experiment_folder.glob(f"{RUN_PREFIX}*"))
         return [cls(folder) for folder in folders if re.fullmatch(rf"{RUN_PREFIX}\d(\.\d+)?(e-\d+)?", folder.name)]
 
@@ -57,15 +58,22 @@ class Run:
         return float(self.folder.name.removeprefix(RUN_PREFIX))
 
     @property
+    def label(self) -> str:
+        return self.folder.name.replace(RUN_PREFIX, "p_uncond=")
+
+    @property
     def record_path(self) -> Path:
         return self.folder / "run.json"
 
     def checkpoint_path(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step_{step:08d}.safetensors"
 
-    def checkpoints(self) -> list[Path]:
-        """Newest first."""
-        return sorted(self.folder.glob(f"checkpoints/step_{'[0-9]' * 8}.safetensors"), reverse=True)
+    def guide_path(self, step: int) -> Path:
+        return self.folder / "guides" / self.checkpoint_path(step).name
+
+    def checkpoints(self, kind: str = "checkpoints") -> list[Path]:
+        """Newest first. The kind `guides` is the early weights that are kept for autoguidance."""
+        return sorted(self.folder.glob(f"{kind}/step_{'[0-9]' * 8}.safetensors"), reverse=True)
 
     def newest_record(self) -> CheckpointRecord | None:
         """Of the newest checkpoint whose description can be read."""
@@ -78,11 +86,14 @@ class Run:
         self, sampling: Sampling, record: CheckpointRecord, extractor: ExtractorSummary, reference: ReferenceSummary
     ) -> Path:
         """Named by a hash of all that changes a cell's numbers, and of nothing else."""
-        key = content_key(sampling.model_dump(), record.weights_digest, extractor.digest, reference.digest)
+        key = content_key(sampling.identity(), record.weights_digest, extractor.digest, reference.digest)
         return self.folder / "cells" / f"w{spell(sampling.w)}_T{sampling.T}_seed{sampling.seed}_{key}.json"
 
     def cells(self) -> dict[Path, Cell]:
         return {path: Cell.read(path) for path in sorted(self.folder.glob(f"cells/w*_{'[0-9a-f]' * 16}.json"))}
+
+    def search_path(self, key: str) -> Path:
+        return self.folder / "searches" / f"{key}.json"
 
     def shards_of(self, step: int) -> Path:
         """Where the unfinished cells of a checkpoint are. While this folder exists, that is not pruned."""

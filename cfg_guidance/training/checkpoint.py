@@ -12,13 +12,12 @@ from safetensors import safe_open
 from torch import Tensor
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.networks.unet import UNet
+from cfg_guidance.networks.unet import Trunk, build
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.files import PARTIAL
 from cfg_guidance.runtime.records import CHECKPOINT_KEY, CheckpointRecord
 from cfg_guidance.runtime.store import Run, step_of
 from cfg_guidance.runtime.tensor_files import digest_tensors, save_tensors
-from cfg_guidance.settings import spell
 
 EMA = "ema."
 KEPT = 2
@@ -37,8 +36,6 @@ class Checkpoint:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Reads the description alone."""
-        if not path.is_file():
-            raise UserError(f"checkpoint={path} is not a file. Runs keep theirs in a checkpoints folder")
         try:
             return cls(path, CheckpointRecord.in_file(path))
         except ValueError:
@@ -50,12 +47,9 @@ class Checkpoint:
     def training_state(self) -> dict[str, Tensor]:
         return self._read(lambda name: not name.startswith(EMA), self.record.training_digest)
 
-    def network(self) -> UNet:
+    def network(self) -> Trunk:
         """The averaged weights, on the CPU."""
-        with torch.device("meta"):
-            network = UNet.of(self.record.recipe)
-        network.load_state_dict(self.averages(), assign=True)
-        return network
+        return build(self.record.recipe.blueprint, self.averages())
 
     def _read(self, wanted: Callable[[str], bool], digest: str) -> dict[str, Tensor]:
         if not self.path.exists():
@@ -91,22 +85,24 @@ def newest_checkpoint(run: Run, *checks: Callable[[Checkpoint], object]) -> Chec
 
 def _refuse_misplaced(checkpoint: Checkpoint, run: Run) -> None:
     record = checkpoint.record
-    if (run.p_uncond, step_of(checkpoint.path)) != (record.recipe.p_uncond, record.step):
+    if (run.label, step_of(checkpoint.path)) != (record.recipe.label, record.step):
         raise UserError(
-            f"{checkpoint.path} holds step {record.step:,} of p_uncond={spell(record.recipe.p_uncond)}, "
+            f"{checkpoint.path} holds step {record.step:,} of {record.recipe.label}, "
             "which is not what its path says. Move it to where it belongs"
         )
 
 
-def save_checkpoint(run: Run, record: CheckpointRecord, averages: dict[str, Tensor], state: dict[str, Tensor]) -> None:
+def save_checkpoint(
+    path: Path, record: CheckpointRecord, averages: dict[str, Tensor], state: dict[str, Tensor]
+) -> None:
     tensors = {EMA + name: value for name, value in averages.items()} | state
-    save_tensors(run.checkpoint_path(record.step), tensors, {CHECKPOINT_KEY: record.text()})
+    save_tensors(path, tensors, {CHECKPOINT_KEY: record.text()})
 
 
 def prune_checkpoints(run: Run) -> None:
     """Keeps the newest two, and any that a cell was or is being scored from. Needs the training lock."""
-    for leftover in run.folder.glob(f"checkpoints/{PARTIAL}*"):  # From a process that was killed while saving.
-        shutil.rmtree(leftover)
+    for leftover in [*run.folder.glob(f"checkpoints/{PARTIAL}*"), *run.folder.glob(f"guides/{PARTIAL}*")]:
+        shutil.rmtree(leftover)  # From a process that was killed while saving.
     # Shards are looked at before cells, because a cell's shards go only after it is written.
     unpinned = [path for path in run.checkpoints()[KEPT:] if not run.shards_of(step_of(path)).exists()]
     try:

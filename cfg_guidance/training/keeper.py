@@ -1,6 +1,8 @@
 """What the first rank does between steps: when to check the loss, save a checkpoint and draw a preview."""
 
+import math
 import time
+from pathlib import Path
 
 from torch import Tensor
 
@@ -8,18 +10,20 @@ from cfg_guidance.runtime.console import progress, say
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.records import CheckpointRecord
 from cfg_guidance.runtime.tensor_files import digest_tensors
-from cfg_guidance.settings import Settings, spell
+from cfg_guidance.settings import Settings
 from cfg_guidance.training.checkpoint import prune_checkpoints, save_checkpoint
 from cfg_guidance.training.monitor import Monitor
 
 STEPS_BETWEEN_CHECKS = 10
+GUIDE_AT = 1 / 8
+"""The share of training after which the weights are kept for autoguidance."""
 
 
 class Keeper:
     def __init__(self, monitor: Monitor, class_names: list[str], settings: Settings, hardware: Hardware):
         self.run, self.trainer, self.class_names = monitor.run, monitor.trainer, class_names
         self.monitor, self.settings, self.hardware = monitor, settings, hardware
-        self.label = f"p_uncond={spell(self.trainer.recipe.p_uncond)}"
+        self.label = self.trainer.recipe.label
         self.bar = progress(self.label, settings.train.steps, "step", self.trainer.step)
         self.saved = time.monotonic()
 
@@ -29,12 +33,15 @@ class Keeper:
         is_last = step == options.steps
         save_due = is_last or stopping or time.monotonic() - self.saved >= 60 * options.checkpoint_minutes
         preview_due = options.preview_every and step % options.preview_every == 0
-        if save_due or preview_due or step % STEPS_BETWEEN_CHECKS == 0:
+        guide_due = step == math.ceil(GUIDE_AT * options.steps) and self.trainer.recipe.network == "unet"
+        if save_due or preview_due or guide_due or step % STEPS_BETWEEN_CHECKS == 0:
             monitor.flush()
             self.bar.set_postfix_str(f"loss {monitor.loss:.4f}", refresh=False)
+        if guide_due:
+            self._write(self.run.guide_path(step), {})
         # A spike may be the start of a divergence, whose checkpoints would push the good ones out.
         if save_due and (is_last or not monitor.health.spiking):
-            self._save()
+            self.save()
             if stopping:
                 say(f"{self.label}: saved at step {step:,}")
         elif stopping:
@@ -47,10 +54,15 @@ class Keeper:
         self.bar.close()
         self.monitor.close()
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        self._write(self.run.checkpoint_path(self.trainer.step), self.trainer.training_state())
+        prune_checkpoints(self.run)
+        self.saved = time.monotonic()
+
+    def _write(self, path: Path, state: dict[str, Tensor]) -> None:
         averages, state = (
             {name: value.contiguous().cpu() for name, value in tensors.items()}
-            for tensors in (self.trainer.ema.state_dict(), self.trainer.training_state())
+            for tensors in (self.trainer.ema.state_dict(), state)
         )
         record = CheckpointRecord(
             experiment=self.settings.experiment,
@@ -64,6 +76,4 @@ class Keeper:
             device=self.hardware.name,
             lowest_loss=self.monitor.health.lowest,
         )
-        save_checkpoint(self.run, record, averages, state)
-        prune_checkpoints(self.run)
-        self.saved = time.monotonic()
+        save_checkpoint(path, record, averages, state)

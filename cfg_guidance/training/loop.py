@@ -1,4 +1,4 @@
-"""The training loop: from the newest checkpoint, or from nothing, to train.steps."""
+"""The training loop: from the newest checkpoint, a warm start or nothing, to train.steps."""
 
 import time
 from contextlib import closing, nullcontext
@@ -8,36 +8,48 @@ import torch
 from torch import Tensor
 
 from cfg_guidance.data.cache import Dataset
+from cfg_guidance.pretrained.weights import Pretrained
 from cfg_guidance.runtime import memory, ranks, stopping
 from cfg_guidance.runtime.console import say, say_once
 from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.runtime.records import Recipe
 from cfg_guidance.runtime.store import Run
-from cfg_guidance.settings import Settings, spell
+from cfg_guidance.settings import Settings
 from cfg_guidance.training.batches import batch_rows
 from cfg_guidance.training.checkpoint import Checkpoint
 from cfg_guidance.training.keeper import Keeper
 from cfg_guidance.training.monitor import Monitor
 from cfg_guidance.training.trainer import Trainer
+from cfg_guidance.training.warm_start import first_weights
 
 
 def train(
-    run: Run, recipe: Recipe, start: Checkpoint | None, dataset: Dataset, settings: Settings, hardware: Hardware
+    run: Run,
+    recipe: Recipe,
+    start: Checkpoint | Pretrained | None,
+    dataset: Dataset,
+    settings: Settings,
+    hardware: Hardware,
 ) -> None:
-    options, label, share = settings.train, f"p_uncond={spell(recipe.p_uncond)}", ranks.share(recipe.train.batch_size)
+    options, label, share = settings.train, recipe.label, ranks.share(recipe.train.batch_size)
     trainer = build_trainer(recipe, settings, hardware, len(share))
-    if start:
+    lowest_loss = None
+    if isinstance(start, Checkpoint):
         trainer.restore(start.record.step, start.averages(), start.training_state())
+        lowest_loss = start.record.lowest_loss
+    elif start:
+        say(f"{label}: starting from {start.summary.name}")
+        trainer.start_from(first_weights(start, dataset.class_names, as_they_are=not options.steps))
     trainer.join_ranks()
     say(
-        f"{label}: steps {trainer.step + 1:,} to {options.steps:,}, "
+        f"{label}: {f'steps {trainer.step + 1:,} to {options.steps:,}' if options.steps else 'no steps'}, "
         f"{sum(weight.numel() for weight in trainer.weights):,} parameters, "
         f"batch {options.batch_size} in parts of {trainer.micro_batch}, {hardware.precision}"
     )
     started, stop = time.monotonic(), 0
     keeper = None
     if ranks.FIRST:
-        monitor = Monitor(run, trainer, start.record.lowest_loss if start else None)
+        monitor = Monitor(run, trainer, lowest_loss)
         keeper = Keeper(monitor, dataset.class_names, settings, hardware)
     with stopping.deferral() as signal_received, closing(keeper) if keeper else nullcontext():
         while trainer.step < options.steps and not stop:
@@ -49,12 +61,14 @@ def train(
             stop = ranks.largest(signal_received())
             if keeper:
                 keeper.after_step(result, stopping=bool(stop))
+        if keeper and not options.steps:
+            keeper.save()
         ranks.barrier()  # The first rank to leave may end the job, so none does before the save.
         if stop:
             raise stopping.Stopped(stop)
     if keeper:
-        seconds = time.monotonic() - started
-        say(f"{label}: trained in {seconds:.0f} s, loss {keeper.monitor.loss:.4f}, saved in {run.folder}")
+        trained = f"trained in {time.monotonic() - started:.0f} s, loss {keeper.monitor.loss:.4f}, "
+        say(f"{label}: {trained * bool(options.steps)}saved in {run.folder}")
 
 
 def build_trainer(recipe: Recipe, settings: Settings, hardware: Hardware, share: int) -> Trainer:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cfg_guidance.errors import UserError
+from cfg_guidance.pretrained.weights import Pretrained
 from cfg_guidance.runtime.records import CheckpointRecord, DataSummary, Recipe
 from cfg_guidance.runtime.store import Run
 from cfg_guidance.settings import Optimisation, Settings, flatten, spell
@@ -14,13 +15,23 @@ Changes = dict[str, tuple[Any, Any]]
 """For each setting that differs from the run's, its value then and now."""
 
 
-def recipe_of(settings: Settings, p_uncond: float, data: DataSummary, precision: str) -> Recipe:
+def recipe_of(
+    settings: Settings, p_uncond: float, data: DataSummary, precision: str, init: Pretrained | None = None
+) -> Recipe:
     """`precision` is what train.precision comes to on this machine. A run keeps it wherever it goes on."""
     train = settings.train.model_dump(include=set(Optimisation.model_fields)) | {"precision": precision}
-    return Recipe(p_uncond=p_uncond, data=data, model=settings.model, train=Optimisation.model_validate(train))
+    return Recipe(
+        p_uncond=p_uncond,
+        data=data,
+        model=settings.model,
+        train=Optimisation.model_validate(train),
+        network=settings.network,
+        schedule=init.blueprint.schedule if init else "continuous",
+        init=init.summary if init else None,
+    )
 
 
-def resumable(run: Run, settings: Settings) -> Checkpoint | None:
+def resumable(run: Run, settings: Settings, init: Pretrained | None) -> Checkpoint | None:
     """Where the run stands, if it has started. Refuses settings that would make it another run."""
     if not run.checkpoints():
         return None
@@ -28,7 +39,13 @@ def resumable(run: Run, settings: Settings) -> Checkpoint | None:
     changes = _changes(settings, checkpoint.record)
     if settings.train.steps > checkpoint.record.step:
         del changes["train.steps"]
-    _refuse(run.folder, changes, START_AFRESH)
+    _refuse(run.folder, {settings.key(key): pair for key, pair in changes.items()}, START_AFRESH)
+    began = checkpoint.record.recipe.init
+    if init and (began and began.digest) != init.summary.digest:
+        raise UserError(
+            f"{run.folder} started from {began.name if began else 'random weights'}, not from {init.summary.name}. "
+            f"Leave init= out to go on with it, {START_AFRESH}"
+        )
     return checkpoint
 
 
@@ -47,7 +64,7 @@ def refuse_other_data(run: Run, trained: DataSummary, given: DataSummary) -> Non
 
 
 def _changes(settings: Settings, record: CheckpointRecord) -> Changes:
-    then = flatten(record.recipe.model_dump(exclude={"p_uncond"}))
+    then = flatten(record.recipe.model_dump(exclude={"p_uncond", "init"}))
     then |= {"experiment": record.experiment, "train.steps": record.step}
     now = flatten(settings.model_dump())
     if settings.train.precision == "auto":

@@ -1,7 +1,6 @@
 """Trains the runs that a command names, each from where it stands, on the data that they share."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 from cfg_guidance.data.cache import Dataset, open_dataset
@@ -10,21 +9,35 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware
-from cfg_guidance.runtime.records import Recipe
+from cfg_guidance.runtime.records import DataSummary, Recipe
 from cfg_guidance.runtime.store import Run, cache_folder
-from cfg_guidance.settings import DataSettings, Settings, spell
+from cfg_guidance.settings import DataSettings, Settings
 from cfg_guidance.training.checkpoint import Checkpoint, prune_checkpoints
 from cfg_guidance.training.loop import train
 from cfg_guidance.training.recipe import recipe_of, refuse_other_data, resumable
 from cfg_guidance.training.trained import data_settings_of, last_data_path, remember
+from cfg_guidance.training.warm_start import open_init
 
 Starts = dict[float, Checkpoint | None]
 """For each p_uncond, the checkpoint that its run goes on from."""
+Trainings = list[tuple[Settings, Starts]]
 
 
 def find_starts(settings: Settings) -> Starts:
     """Every run is checked before the first one starts, which may take weeks."""
-    return {p_uncond: resumable(Run.at(settings, p_uncond), settings) for p_uncond in settings.p_uncond}
+    init = open_init(settings)
+    return {p_uncond: resumable(Run.at(settings, p_uncond), settings, init) for p_uncond in settings.p_uncond}
+
+
+def find_trainings(settings: Settings) -> Trainings:
+    """The diffusion models, and then the noisy classifier if the guidance needs one."""
+    return [(each, find_starts(each)) for each in settings.trainings()]
+
+
+def check_same_data(settings: Settings, starts: Starts, data: DataSummary) -> None:
+    for p_uncond, start in starts.items():
+        if start:
+            refuse_other_data(Run.at(settings, p_uncond), start.record.recipe.data, data)
 
 
 def find_data(settings: Settings, starts: Starts) -> tuple[DataSettings, Dataset | None]:
@@ -55,9 +68,8 @@ def train_all(
     data, cached = find_data(settings, starts)
     dataset = ranks.first_ahead(lambda: cached or prepare(data, cache_folder(settings)))
     say(f"Data: {dataset.summary.describe()}")
-    for p_uncond, start in starts.items():
-        if start:
-            refuse_other_data(Run.at(settings, p_uncond), start.record.recipe.data, dataset.summary)
+    check_same_data(settings, starts, dataset.summary)
+    init = None if all(starts.values()) else open_init(settings)
     if not all(start and start.record.step == settings.train.steps for start in starts.values()):
         ranks.from_first(dataset.verify)
 
@@ -66,12 +78,12 @@ def train_all(
         with ExitStack() as held:
             if not ranks.from_first(lambda: held.enter_context(run.training_lock(wait=wait))):
                 return False
-            fresh = recipe_of(settings, p_uncond, dataset.summary, hardware.precision)
+            fresh = recipe_of(settings, p_uncond, dataset.summary, hardware.precision, init)
             start, recipe = ranks.from_first(lambda: _begin(run, starts[p_uncond], fresh, settings, data.path, forget))
             if start and start.record.step == settings.train.steps:
-                say(f"p_uncond={spell(p_uncond)}: already trained for {start.record.step:,} steps")
+                say(f"{run.label}: already trained for {start.record.step:,} steps")
             else:
-                train(run, recipe, start, dataset, settings, replace(hardware, bf16=recipe.train.precision == "bf16"))
+                train(run, recipe, start or init, dataset, settings, hardware.at(recipe.train.precision))
             return True
 
     busy = [p_uncond for p_uncond in starts if not train_if_free(p_uncond, False)]
@@ -83,7 +95,7 @@ def _begin(
     run: Run, start: Checkpoint | None, fresh: Recipe, settings: Settings, data_path: Path | None, forget: bool
 ) -> tuple[Checkpoint | None, Recipe]:
     if run.checkpoints()[:1] != ([start.path] if start else []):  # Another process trained it meanwhile.
-        start = resumable(run, settings)
+        start = resumable(run, settings, open_init(settings))
     recipe = start.record.recipe if start else fresh
     refuse_other_data(run, recipe.data, fresh.data)
     remember(run, settings, data_path, afresh=forget or not start)

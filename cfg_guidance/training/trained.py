@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cfg_guidance.data.cache import Dataset, open_dataset
 from cfg_guidance.data.prepare import prepare
@@ -17,6 +18,9 @@ from cfg_guidance.training.recipe import refuse_other_data, refuse_typed_changes
 
 # Settings that later commands take from those that trained. The rest is in the checkpoint, or is the machine's.
 REMEMBERED = ["sampler", "T", "v", "num_samples", "seed", "precision", "extractor", "reference", "table"]
+REMEMBERED += ["protocol", "guidance", "guide", "adm", "interval", "apg", "rescale", "threshold"]
+# What was remembered for one value of these keys is of no use to another.
+DEPENDENT = {"protocol": ["sampler", "T"], "guidance": ["guide"]}
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,9 @@ class TrainedRun:
 def remember(run: Run, settings: Settings, data_path: Path | None, *, afresh: bool) -> None:
     values = settings.model_dump(mode="json")
     typed = {key: values[key] for key in REMEMBERED if settings.was_typed(key)}
-    RunRecord(data_path=data_path, typed=typed if afresh else _recall(run).typed | typed).write(run.record_path)
+    RunRecord(data_path=data_path, typed=typed if afresh else _still_holds(run, settings) | typed).write(
+        run.record_path
+    )
 
 
 def last_data_path(runs: Iterable[Run]) -> Path | None:
@@ -40,6 +46,14 @@ def last_data_path(runs: Iterable[Run]) -> Path | None:
 def trained_runs(settings: Settings) -> list[TrainedRun]:
     """Those that p_uncond= names, or all that the experiment has. The first rank looks, so that all see the same."""
     return ranks.from_first(lambda: _find(settings))
+
+
+def one_trained_run(settings: Settings) -> TrainedRun:
+    """By default that of the experiment's p_uncond, or else its first."""
+    if len(settings.p_uncond) > 1:
+        raise UserError("this command takes one model. Give one p_uncond")
+    runs = trained_runs(settings)
+    return next((run for run in runs if run.checkpoint.record.recipe.p_uncond in settings.p_uncond), runs[0])
 
 
 def _find(settings: Settings) -> list[TrainedRun]:
@@ -90,13 +104,21 @@ def _open(run: Run, settings: Settings) -> TrainedRun:
         checkpoint = newest_checkpoint(run, Checkpoint.averages)
     refuse_typed_changes(run.folder, settings, checkpoint.record)
 
-    remembered = _recall(run).typed
+    remembered = _still_holds(run, settings)
     recalled = {key: value for key, value in remembered.items() if not settings.was_typed(key)}
     if "table" in recalled and not settings.was_typed("w"):
         recalled["w"] = recalled["table"]["w"]
     if "extractor" in remembered and "extractor.weights" in settings.typed and "extractor" not in settings.typed:
         recalled["extractor"] = remembered["extractor"] | {"weights": settings.extractor.weights}
     return TrainedRun(run, checkpoint, settings.with_typed(recalled))
+
+
+def _still_holds(run: Run, settings: Settings) -> dict[str, Any]:
+    typed = _recall(run).typed
+    changed = [
+        key for key in DEPENDENT if key in settings.typed and typed.get(key) not in (None, getattr(settings, key))
+    ]
+    return {key: value for key, value in typed.items() if not any(key in DEPENDENT[each] for each in changed)}
 
 
 def _recall(run: Run) -> RunRecord:

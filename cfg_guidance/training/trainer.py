@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from cfg_guidance.diffusion.loss import denoising_loss
+from cfg_guidance.diffusion.loss import classification_loss, denoising_loss
 from cfg_guidance.diffusion.noise import Noise, Purpose, derive_seed
 from cfg_guidance.diffusion.pixels import from_uint8
-from cfg_guidance.networks.unet import UNet
+from cfg_guidance.networks.unet import build
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.records import Recipe
@@ -24,7 +24,7 @@ class Trainer:
         self.recipe, self.device, self.micro_batch = recipe, hardware.device, micro_batch
         self.step = 0
         torch.manual_seed(recipe.train.seed)
-        self.model = UNet.of(recipe).place(hardware.device, bf16=hardware.bf16)
+        self.model = build(recipe.blueprint).place(hardware.device, bf16=hardware.bf16)
         self.ema = copy.deepcopy(self.model).eval().requires_grad_(False)
         self.weights, self.averages = list(self.model.parameters()), list(self.ema.parameters())
         self.optimizer = torch.optim.Adam(self.weights, fused=True)
@@ -71,8 +71,11 @@ class Trainer:
         x = from_uint8(pixels)
         if self.recipe.train.flip:
             x = torch.where(noise.uniform(1, 1, 1) < 0.5, x.flip(-1), x)
+        network = self.shared or self.model
+        if self.recipe.network == "classifier":
+            return classification_loss(network, x, labels, noise)
         return denoising_loss(
-            self.shared or self.model, x, labels, noise, p_uncond=self.recipe.p_uncond, null_label=self.model.null_label
+            network, x, labels, noise, p_uncond=self.recipe.p_uncond, null_label=self.model.null_label
         )
 
     def training_state(self) -> dict[str, Tensor]:
@@ -82,6 +85,10 @@ class Trainer:
             state[f"model.{name}"] = weight.detach()
             state |= {f"{moment}.{name}": self.optimizer.state[weight][moment] for moment in MOMENTS}
         return state
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        moments = {f"{moment}.{name}": torch.zeros(()) for name in weights for moment in MOMENTS}
+        self.restore(0, weights, {f"model.{name}": value for name, value in weights.items()} | moments)
 
     def restore(self, step: int, averages: dict[str, Tensor], state: dict[str, Tensor]) -> None:
         self.step = step

@@ -1,0 +1,37 @@
+"""The time input of a network: where λ falls among the 1,000 steps of the schedule that it was first trained on."""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from cfg_guidance.settings import Schedule
+
+STEPS = 1000
+
+
+def time_input(logsnr: Tensor, schedule: Schedule) -> Tensor:
+    """Ours is a formula. A discrete schedule is interpolated in λ, and gives its first or last step beyond its ends."""
+    if schedule == "continuous":
+        return STEPS * (2 / math.pi) * torch.atan(torch.exp(-logsnr / 2))
+    rising = _rising(schedule, logsnr.device).to(logsnr.dtype)
+    after = torch.searchsorted(rising, -logsnr).clamp(1, STEPS - 1)
+    return after - ((rising[after] + logsnr) / (rising[after] - rising[after - 1])).clamp(0, 1)
+
+
+def betas(schedule: Schedule) -> Tensor:
+    """Of steps 0 to 999, in float64: `linear` of Ho et al. 2020, `cosine` of Nichol & Dhariwal 2021, or ours."""
+    if schedule == "linear":
+        return torch.linspace(1e-4, 0.02, STEPS, dtype=torch.float64, device="cpu")
+    t = torch.arange(STEPS + 1, dtype=torch.float64, device="cpu")
+    # Our time 0 has no noise at all, which a discrete sampler would divide by. Step 0 stands at time ½.
+    u = (t / STEPS + 0.008) / 1.008 if schedule == "cosine" else torch.where(t == 0, 0, (t - 1).clamp(min=0.5)) / STEPS
+    signal = torch.cos(u * math.pi / 2) ** 2
+    return (1 - signal[1:] / signal[:-1]).clamp(max=0.999)
+
+
+@cache
+def _rising(schedule: Schedule, device: torch.device) -> Tensor:
+    """−λ of each step."""
+    return -torch.logit((1 - betas(schedule)).cumprod(0)).to(device)

@@ -1,0 +1,1 @@
+"""Trained weights from anywhere: our runs, guided-diffusion files and diffusers folders."""
