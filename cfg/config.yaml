@@ -78,6 +78,8 @@ reference: null
 checkpoint: null
 classes: null
 compose: null
+study: null
+heldout: null
 samples: null
 out: null
 

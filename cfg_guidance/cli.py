@@ -14,7 +14,7 @@ from cfg_guidance.runtime import ranks, stopping
 from cfg_guidance.settings import Settings
 
 # Other keys are accepted by every verb, so that one set of arguments serves train, sweep and table.
-ONE_VERBS_KEYS = {"checkpoint", "classes", "compose", "network", "samples", "out"}
+ONE_VERBS_KEYS = {"checkpoint", "classes", "compose", "network", "samples", "out", "study", "heldout"}
 
 
 def main(argv: list[str] | None = None) -> int:

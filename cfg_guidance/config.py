@@ -27,10 +27,10 @@ from yaml import YAMLError
 from cfg_guidance.errors import UserError
 from cfg_guidance.settings import Settings, known_keys, spell
 
-LIST_KEYS = {"w", "p_uncond", "T", "seed"}
+LIST_KEYS = {"w", "p_uncond", "T", "seed", "study"}
 NAME_LIST_KEYS = {"classes", "compose"}
 TEXT_KEYS = {"name", "runs_dir", "data.path", "extractor.weights", "reference"}
-TEXT_KEYS |= {"checkpoint", "init", "guide", "out", "samples"}
+TEXT_KEYS |= {"checkpoint", "init", "guide", "out", "samples", "heldout"}
 SCALE_KEYS = {"guidance_scale", "cfg_scale", "scale"}
 LONGEST_LIST = 1000
 FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--config-dir", "-cd", "--config-name", "-cn", "--package", "-p", "--info", "-i"}

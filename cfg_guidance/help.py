@@ -62,8 +62,14 @@ VERBS = {
         ["", "p_uncond=0.1 protocol=fast w='range(0,2,0.1)'"],
         [*PLACE, *SAMPLING, "extractor", "reference", *MACHINE],
     ),
+    "analyze": Verb(
+        "Measure what guidance does: five studies of exact Gaussians and of one trained model.",
+        ["", "study=tilt", "study=implicit,price p_uncond=0.2 heldout=test_images"],
+        [*PLACE, "study", "heldout", *SAMPLING, "extractor", "device", "precision", "compile"],
+        on_every_rank=False,
+    ),
     "table": Verb(
-        "Render the results there are as tables and figures. Starts no work.",
+        "Render the results there are as tables, figures and report.html. Starts no work.",
         ["", "experiment=imagenet64"],
         [*PLACE, "table"],
         on_every_rank=False,

@@ -34,6 +34,7 @@ Weight = Annotated[Real, Field(ge=-1, le=1000), Tidy]
 UserPath = Annotated[Path, AfterValidator(_absolute)]
 Precision = Literal["auto", "bf16", "fp32"]
 Network = Literal["unet", "classifier"]
+Study = Literal["tilt", "gradient", "implicit", "likelihood", "price"]
 Schedule = Literal["continuous", "cosine", "linear"]
 
 
@@ -183,6 +184,8 @@ class Settings(Section):
     checkpoint: UserPath | None = Field(description="a lone model, in any form that init takes, in place of a run")
     classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
     compose: Several[str] | None = Field(description="classes and their weights in one image, as in 3:2,7:-0.5")
+    study: Axis[Study] | None = Field(description="tilt, gradient, implicit, likelihood or price; by default all")
+    heldout: UserPath | None = Field(description="labelled images that the model was not trained on")
     samples: UserPath | None = Field(description="the images to score, in any form that data.path takes")
     out: UserPath | None = Field(description="what to write: .png or .npz (sample), .json (eval), a folder (export)")
 

@@ -1,60 +1,11 @@
-import itertools
 import re
 import shutil
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import numpy as np
 import pytest
-from helpers import TINY, recipe_for, settings_for, table_rows
+from cells import OTHER, write_cell
+from helpers import TINY, table_rows
 from markdown_it import MarkdownIt
-from PIL import Image
-
-from cfg_guidance.runtime.records import Cell, ExtractorSummary, ReferenceSummary, Sampling, Scores
-
-INCEPTION = ExtractorSummary(name="Inception", digest="6726825d", standard=True)
-OTHER = ExtractorSummary(name="small classifier 12345678", digest="12345678", standard=False)
-MINUTES = itertools.count()
-
-
-def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights="a", name=None, noise=None):
-    """A made-up result under the protocol that `line` gives, on all of ImageNet unless `data` says otherwise."""
-    settings, recipe = settings_for(line), recipe_for(line, classes=1000)
-    summary = recipe.data.model_copy(update={"images": 1_281_167} | (data or {}))
-    shared = settings.model_dump(include={"guidance", "sampler", "v", "num_samples"})
-    margin = noise and 1.96 * float(np.linalg.norm(noise))
-    minute = next(MINUTES)
-    path = Path("runs", name or settings.name, f"p_uncond_{recipe.p_uncond}", "cells", f"w{w}_{minute:016}.json")
-    Cell(
-        experiment=settings.experiment,
-        paper_table=settings.paper_table,
-        layout=settings.table,
-        recipe=recipe.model_copy(update={"data": summary}),
-        step=settings.train.steps,
-        weights_digest=weights,
-        sampling=Sampling(**shared, w=w, T=settings.T[0], seed=settings.seed[0], precision="bf16"),
-        extractor=extractor,
-        reference=ReferenceSummary(digest=summary.digest, description="all of it", recipe="area"),
-        scores=Scores(
-            fid=fid,
-            fid_margin=margin,
-            inception_score=score,
-            inception_score_margin=None,
-            no_margin_because=None if margin else "too few",
-            sfid=None,
-            precision=0.75,
-            recall=w / 10,
-            fid_floor=0.5,
-        ),
-        nfe=2 * settings.T[0],
-        preview_classes=["$\\bad{$", "b"],
-        device="cpu",
-        software={},
-        seconds=1,
-        finished=datetime(2000, 1, 1, tzinfo=UTC) + timedelta(minutes=minute),
-    ).write(path)
-    np.savez(path.with_suffix(".npz"), fid=noise or [])
-    Image.new("L", (16, 8)).save(path.with_suffix(".png"))
 
 
 def written(kind, name="digits"):
@@ -78,7 +29,9 @@ def test_rows_slashes_bold_and_dashes(cfg):
     assert r"w = 4.0 & 30.00 / - / - & \textbf{9.50} / - / - \\" in written("tex")
     assert written("csv").startswith("p_uncond,T,w,fid,is,extractor,num_samples,sampler,guidance,nfe,")
     assert float(table_rows()[1]["fid"]) == 1.23456789012345
-    assert sorted(path.name for path in Path("runs/digits").glob("*.png")) == ["fid_vs_is.png", "samples_by_w.png"]
+    for kind in ("png", "pdf"):
+        drawn = sorted(path.stem for path in Path("runs/digits").glob(f"*.{kind}"))
+        assert drawn == ["fid_vs_is", "precision_vs_recall", "samples_by_w"]
 
 
 @pytest.mark.parametrize(

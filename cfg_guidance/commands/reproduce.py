@@ -30,7 +30,7 @@ def run(settings: Settings) -> None:
         fill(and_sweep=True)
     if ranks.FIRST:
         print()
-        write_report(settings.runs_dir / settings.name, settings.table)
+        write_report(settings.runs_dir / settings.name, settings, settings.table)
 
 
 def _check(settings: Settings, hardware: Hardware) -> tuple[Trainings, int]:

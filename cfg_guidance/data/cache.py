@@ -4,6 +4,7 @@ import hashlib
 import math
 import shutil
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -38,11 +39,14 @@ class Dataset:
         """uint8, N × channels × resolution × resolution."""
         return self.pixels[self.rows[chosen]]
 
+    @property
+    def hashes(self) -> np.ndarray:
+        """Of each row of `pixels`. A command reads them once, which also brings them into the page cache."""
+        path = Path(str(self.pixels.filename))
+        return _hashes(path, self.pixels.shape, path.stat().st_ctime_ns)
+
     def verify(self) -> None:
-        """Reads every image, in order, which also brings them into the page cache."""
-        with progress("Checking the cache", len(self.pixels), "image") as bar:
-            hashes = np.fromiter(map(row_hash, counted(np.asarray(self.pixels), bar)), ENTRY["hash"])
-        if _digest(self.pixels.shape[1:], self.labels, hashes[self.rows]) != self.summary.digest:
+        if _digest(self.pixels.shape[1:], self.labels, self.hashes[self.rows]) != self.summary.digest:
             raise UserError(
                 f"the cached images in {Path(str(self.pixels.filename)).parent} are damaged. "
                 "Delete that folder, and they are prepared again"
@@ -97,6 +101,13 @@ def build_dataset(cache: Path, scratch: Path, stamp: str, source: Source, data: 
                 np.save(partial, np.stack([entries["label"], rows]))
     shutil.rmtree(scratch)
     return DataRecord(summary=summary, class_names=source.classes.names, skipped=journal.problems)
+
+
+@lru_cache(maxsize=4)
+def _hashes(path: Path, shape: tuple[int, ...], last_changed: int) -> np.ndarray:
+    with progress("Checking the cache", shape[0], "image") as bar:
+        pixels = np.asarray(np.memmap(path, np.uint8, "r", shape=shape))
+        return np.fromiter(map(row_hash, counted(pixels, bar)), ENTRY["hash"])
 
 
 def _digest(shape: tuple[int, ...], labels: np.ndarray, hashes: np.ndarray) -> str:

@@ -20,6 +20,7 @@ class Purpose(IntEnum):
     DROPOUT = 2
     SAMPLING = 3
     LABELS = 4
+    STUDIES = 5
 
 
 def derive_seed(seed: int, purpose: Purpose, position: int = 0) -> int:

@@ -1,5 +1,6 @@
 """Scoring one cell of a table: its shards stream into features, and a few are kept to look at."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,11 +20,11 @@ from cfg_guidance.evaluation.scoring import score
 from cfg_guidance.reporting.grids import tile
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.files import atomic
-from cfg_guidance.runtime.records import Cell, CheckpointRecord, Sampling
+from cfg_guidance.runtime.records import Cell, CheckpointRecord, DataSummary, Sampling
 from cfg_guidance.runtime.shards import Shards
 from cfg_guidance.settings import Settings
 
-PREVIEW_SAMPLES = 10
+PREVIEW_COLUMNS, PREVIEW_ROWS, PREVIEW_HEIGHT = 10, 4, 128
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,23 @@ class Scorer:
 
 def score_cell(path: Path, shards: Shards, sampling: Sampling, labels: Tensor, scorer: Scorer) -> None:
     record, settings, extractor, reference = scorer.record, scorer.settings, scorer.extractor, scorer.reference
-    first: list[Tensor] = []
+    shown = _previewed(labels, record.recipe.data)
+    kept: dict[int, Tensor] = {}
     seconds: list[float] = []
 
     def samples() -> Iterator[Tensor]:
+        start = 0
         for shard in shards:
-            first.extend(shard["pixels"][: PREVIEW_SAMPLES - len(first)].clone())
+            pixels = shard["pixels"]
+            kept.update(
+                {i: pixels[i - start].clone() for i in shown.flatten().tolist() if 0 <= i - start < len(pixels)}
+            )
             seconds.append(float(shard["seconds"]))
-            yield shard["pixels"]
+            start += len(pixels)
+            yield pixels
 
     started = time.monotonic()
     scores, residuals = score(extractor.measure(samples()), labels, reference, extractor.device)
-    by_class = labels[: len(first)].argsort(stable=True)
     cell = Cell(
         experiment=record.experiment,
         paper_table=settings.paper_table,
@@ -64,14 +70,22 @@ def score_cell(path: Path, shards: Shards, sampling: Sampling, labels: Tensor, s
         scores=scores,
         nfe=passes_each(sampling),
         cost=cost_each(sampling),
-        preview_classes=[record.class_names[label] for label in labels[by_class].tolist()],
+        preview_classes=[record.class_names[label] for label in labels[shown[0]].tolist()],
         device=scorer.hardware.name,
         software={"cfg": __version__, "torch": torch.__version__, "torch-fidelity": version("torch-fidelity")},
         seconds=sum(seconds) + time.monotonic() - started,
         finished=datetime.now(UTC),
     )
     with atomic(path.with_suffix(".png")) as partial:
-        tile(torch.stack(first)[by_class].numpy(), len(first)).save(partial)
+        tile(torch.stack([kept[i] for i in shown.flatten().tolist()]).numpy(), shown.shape[1]).save(partial)
     with atomic(path.with_suffix(".npz")) as partial:
         np.savez(partial, allow_pickle=False, **residuals)
     cell.write(path)  # Last, because this file is what marks the cell as done.
+
+
+def _previewed(labels: Tensor, data: DataSummary) -> Tensor:
+    """The numbers of the samples in a cell's picture, as rows in which each column keeps its class."""
+    first = labels[:PREVIEW_COLUMNS].argsort(stable=True)
+    stride = data.classes * math.ceil(PREVIEW_COLUMNS / data.classes)
+    rows = first + stride * torch.arange(max(1, min(PREVIEW_ROWS, PREVIEW_HEIGHT // data.resolution)))[:, None]
+    return rows[(rows < len(labels)).all(dim=1)]

@@ -48,6 +48,11 @@ def steps_for(images: int) -> int:
     return min(MOST_STEPS, math.ceil(EPOCHS * (images - _held_out(images)) / BATCH_SIZE))
 
 
+def split_rows(images: int) -> list[np.ndarray]:
+    """The rows that the classifier never sees, and those that it learns from."""
+    return np.split(batch_rows(0, batch_size=images, images=images, seed=0), [_held_out(images)])
+
+
 def updater(network: Classifier, steps: int) -> Callable[[Tensor, Tensor], None]:
     optimizer = torch.optim.AdamW(network.parameters(), 2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -77,10 +82,14 @@ def _fit(network: Classifier, dataset: Dataset, device: torch.device) -> dict[st
 
     dataset.verify()
     count = len(dataset.labels)
-    held_out, kept = np.split(batch_rows(0, batch_size=count, images=count, seed=0), [_held_out(count)])
+    held_out, kept = split_rows(count)
     update = updater(network, steps := steps_for(count))
     # On every core, even in one rank of several: another number of threads would give another network.
-    with threads(cpu_count(only_physical_cores=True)), progress("Classifier", steps, "step") as bar:
+    with (
+        threads(cpu_count(only_physical_cores=True)),
+        torch.enable_grad(),
+        progress("Classifier", steps, "step") as bar,
+    ):
         for step in counted(range(steps), bar):
             update(*batch(kept[batch_rows(step, batch_size=BATCH_SIZE, images=len(kept), seed=0)]))
 

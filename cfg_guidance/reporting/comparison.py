@@ -14,7 +14,7 @@ def compare_methods(name: str, panels: list[Panel]) -> list[Table]:
     """A table for each way of scoring that has seen more than one method or sampler."""
     groups: dict[object, list[Series]] = defaultdict(list)
     for panel in panels:
-        groups[panel.yardstick] += panel.series()
+        groups[panel.first.yardstick] += panel.series()
     return [
         _table(name, series)
         for series in groups.values()

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -39,13 +40,22 @@ class Estimate:
         margin = math.hypot(*filter(None, margins)) / len(cells)
         return cls(mean, margin, spread, shares if len(shares) == len(cells) else {})
 
-    def tied_with(self, other: Self) -> bool:
-        """Samples of one seed share their noise, and that part of the error cancels in the difference."""
-        if not (self.residuals and other.residuals):
-            return False
-        seeds = self.residuals.keys() | other.residuals.keys()
-        errors = [np.linalg.norm(self.residuals.get(seed, 0) - other.residuals.get(seed, 0)) for seed in seeds]
-        return abs(self.mean - other.mean) <= Z_95 * math.hypot(*errors)
+    @classmethod
+    def sum(cls, terms: Sequence[tuple[float, "Estimate"]]) -> Self:
+        """Of factor × estimate. One seed's cells share their noise, so errors add by sample, and may cancel."""
+        mean = math.fsum(factor * each.mean for factor, each in terms)
+        if any(each.margin is None for _, each in terms):
+            return cls(mean)
+        if not all(each.residuals for _, each in terms):  # Then as if the errors all went one way.
+            return cls(mean, math.fsum(abs(factor) * (each.margin or 0) for factor, each in terms))
+        residuals: dict[int, np.ndarray] = {}
+        for factor, each in terms:
+            residuals |= {seed: residuals.get(seed, 0) + factor * values for seed, values in each.residuals.items()}
+        return cls(mean, Z_95 * math.hypot(*map(np.linalg.norm, residuals.values())), None, residuals)
+
+    def tied_with(self, other: "Estimate") -> bool:
+        gap = self.sum([(1, self), (-1, other)])
+        return bool(gap.residuals) and abs(gap.mean) <= (gap.margin or 0)
 
 
 def _residuals(cell_path: Path, metric: str) -> np.ndarray | None:
@@ -53,5 +63,5 @@ def _residuals(cell_path: Path, metric: str) -> np.ndarray | None:
     try:
         with np.load(cell_path.with_suffix(".npz")) as file:
             return file[metric]
-    except (FileNotFoundError, BadZipFile, EOFError, ValueError):
+    except (FileNotFoundError, KeyError, BadZipFile, EOFError, ValueError):
         return None

@@ -11,6 +11,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from cfg_guidance.reporting.claims import Claim
 from cfg_guidance.reporting.table import Entry, Table
 from cfg_guidance.runtime.records import Cell, CheckpointRecord
 from cfg_guidance.settings import spell
@@ -28,6 +29,7 @@ LATEX = {
     "†": r"$^\dagger$",
     "±": r"$\pm$",
 }
+BEYOND_PDFLATEX = "[^ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]"
 LEADING_COLUMNS = ["p_uncond", "T", "w", "fid", "is", "extractor", "num_samples", "sampler", "guidance", "nfe"]
 
 
@@ -42,7 +44,12 @@ def print_table(table: Table) -> None:
             for value in entry
         )
 
-    grid = rich.table.Table(*table.header, box=rich.box.HORIZONTALS, show_edge=False, header_style="")
+    grid = rich.table.Table(
+        *(rich.table.Column(Text(heading)) for heading in table.header),
+        box=rich.box.HORIZONTALS,
+        show_edge=False,
+        header_style="",
+    )
     for section in table.sections:
         for (label,), *entries in section:
             grid.add_row(Text(label.text), *map(aligned, entries, widths))
@@ -52,17 +59,46 @@ def print_table(table: Table) -> None:
 
 
 def to_markdown(table: Table) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _one_line(text))
-
-    rows = [[_join(entry, escape, "**{}**") for entry in row] for section in table.sections for row in section]
+    rows = [[_join(entry, _markdown_text, "**{}**") for entry in row] for section in table.sections for row in section]
     lines = [f"| {' | '.join(row)} |" for row in [table.header, ["---"] * len(table.header), *rows]]
-    return "\n".join([f"### {escape(table.title)}", "", *lines, "", *(f"- {escape(note)}" for note in table.notes), ""])
+    return "\n".join(
+        [
+            f"### {_markdown_text(table.title)}",
+            "",
+            *lines,
+            "",
+            *(f"- {_markdown_text(note)}" for note in table.notes),
+            "",
+        ]
+    )
+
+
+def print_claims(claims: list[Claim]) -> None:
+    print("\nThe paper's claims")
+    for claim in claims:
+        print(f"  {claim.verdict:9}  {claim.text}" + f"\n{'':13}To settle it: {claim.command}" * bool(claim.command))
+
+
+def claims_to_markdown(claims: list[Claim]) -> str:
+    lines = []
+    for claim in claims:
+        lines += [
+            f"**{claim.verdict}**: {_markdown_text(claim.text)}",
+            "",
+            *(f"- {_markdown_text(line)}" for line in claim.evidence),
+            "",
+        ]
+        lines += ["To settle it:", "", f"    {claim.command}", ""] if claim.command else []
+    return "\n".join(lines)
 
 
 def to_latex(table: Table) -> str:
     def escape(text: str) -> str:
-        return _one_line(text).translate(str.maketrans(LATEX))
+        plain = _one_line(text).translate(str.maketrans(LATEX))
+        # pdfLaTeX stops at a character that it has no glyph for, so there it gets the code point.
+        return re.sub(
+            BEYOND_PDFLATEX, lambda c: rf"\ifdefined\Umathchar{{{c[0]}}}\else{{[U+{ord(c[0]):04X}]}}\fi{{}}", plain
+        )
 
     def line(boxes: Iterable[str]) -> str:
         return " & ".join(boxes) + r" \\"
@@ -113,6 +149,10 @@ def _join(entry: Entry, escape: Callable[[str], str], bold: str) -> str:
     return " / ".join(
         (bold if value.bold else "{}").format(escape(value.text)) + escape(value.after) for value in entry
     )
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _one_line(text))
 
 
 def _one_line(text: str) -> str:

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
-from cfg_guidance.runtime.records import PLAIN, VARIANTS, Cell, CheckpointRecord
+from cfg_guidance.runtime.records import PLAIN, Cell, CheckpointRecord
 from cfg_guidance.settings import Layout, spell
 
 Place = tuple[str, float, float]
 """(the method, w, the column's value)"""
-METHOD_KEYS = {"guidance", "guide", *VARIANTS}
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,11 @@ class Series:
         """Of the method's own cells."""
         own = [w for w, cells in self.cells.items() if next(iter(cells.values())).sampling.method == self.method]
         return min(own, key=lambda w: self.fid[w].mean)
+
+    @property
+    def best_fid(self) -> Estimate:
+        """With guidance on: every method has the same unguided cell."""
+        return min((fid for w, fid in self.fid.items() if w), key=lambda fid: fid.mean)
 
     @cached_property
     def fid(self) -> dict[float, Estimate]:
@@ -87,11 +91,6 @@ class Panel:
     @property
     def columns(self) -> list[float]:
         return sorted({*self.layout.values, *map(self.column_of, self.cells.values())})
-
-    @property
-    def yardstick(self) -> tuple[str, str, int]:
-        """Scores compare only if this is equal."""
-        return self.first.extractor.digest, self.first.reference.digest, self.first.sampling.num_samples
 
     def superseded(self, current: Mapping[float, CheckpointRecord]) -> dict[float, CheckpointRecord]:
         """Of each run's newest checkpoint, those that are not the one behind these cells."""
@@ -142,8 +141,7 @@ def split_into_panels(cells: dict[Path, Cell], layout: Layout) -> list[Panel]:
         seen = trainings[cell.recipe.model_dump_json(exclude={"data": {"source"}}), cell.step]
         if cell.weights_digest not in seen:
             seen.append(cell.weights_digest)
-        within = {"w", "seed", layout.columns, *METHOD_KEYS}
-        protocol = {key: value for key, value in cell.protocol().items() if key.partition(".")[0] not in within}
+        protocol = {key: value for key, value in cell.footing().items() if key != layout.columns}
         protocol["training"] = seen.index(cell.weights_digest) + 1
         groups.setdefault(repr(protocol), (protocol, {}))[1][path] = cell
 

@@ -1,42 +1,106 @@
 """Everything that `cfg table` prints and writes for one experiment's folder."""
 
+from collections import Counter
 from pathlib import Path
 
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from cfg_guidance.reporting import figures
+from cfg_guidance.reporting.claims import judge_claims
 from cfg_guidance.reporting.comparison import compare_methods
-from cfg_guidance.reporting.figures import FIGURE_NAME, draw_figures
-from cfg_guidance.reporting.formats import print_table, to_csv, to_latex, to_markdown
-from cfg_guidance.reporting.panels import split_into_panels
+from cfg_guidance.reporting.formats import claims_to_markdown, print_claims, print_table, to_csv, to_latex, to_markdown
+from cfg_guidance.reporting.page import Chapter, panel_chapter, study_chapter, to_html
+from cfg_guidance.reporting.panels import Panel, split_into_panels
+from cfg_guidance.reporting.studies import studies_in
 from cfg_guidance.reporting.table import build_tables
 from cfg_guidance.runtime.files import write_text
+from cfg_guidance.runtime.findings import StudyRecord
 from cfg_guidance.runtime.records import Cell, CheckpointRecord
-from cfg_guidance.runtime.store import Run
-from cfg_guidance.settings import Layout
+from cfg_guidance.runtime.store import CLASSIFIER, Run
+from cfg_guidance.settings import Layout, Settings
 
 
-def write_report(folder: Path, layout: Layout | None = None) -> bool:
+class Gallery:
+    """Saves a folder's figures, numbering those of one name."""
+
+    def __init__(self, folder: Path):
+        self.folder, self.counts = folder, Counter[str]()
+        self.saved: list[Path] = []
+
+    def add(self, name: str, figure: Figure | None) -> list[Path]:
+        """The figure's PNG file, if there is a figure."""
+        if not figure:
+            return []
+        self.counts[name] += 1
+        paths = figures.save(figure, self.folder / (name if self.counts[name] == 1 else f"{name}_{self.counts[name]}"))
+        self.saved += paths
+        return paths[:1]
+
+    def remove_stale(self) -> None:
+        for path in set(self.folder.iterdir()) - set(self.saved):
+            if figures.FIGURE_NAME.fullmatch(path.name):
+                path.unlink(missing_ok=True)
+
+
+@matplotlib.rc_context(figures.STYLE)
+def write_report(folder: Path, settings: Settings, layout: Layout | None = None) -> bool:
     """False if the folder has no results. The layout is by default that of the newest cell."""
     cells: dict[Path, Cell] = {}
     current: dict[float, CheckpointRecord] = {}
     for run in Run.all_in(folder):
         cells |= run.cells()
         current |= {run.p_uncond: record} if (record := run.newest_record()) else {}
-    if not cells:
+    studies = studies_in(folder)
+    if not cells and not studies:
         return False
-    newest = max(cells.values(), key=lambda cell: cell.finished)
-    panels = split_into_panels(cells, layout or newest.layout)
-    tables = [table for panel in panels for table in build_tables(folder.name, panel, current)]
-    tables += compare_methods(folder.name, [panel for panel in panels if not panel.superseded(current)])
+    newest = max(cells.values(), key=lambda cell: cell.finished, default=None)
+    panels = split_into_panels(cells, layout or newest.layout) if newest else []
+    standing = [panel for panel in panels if not panel.superseded(current)]
+    experiment = (
+        newest.experiment if newest else next((run.experiment for run in current.values()), settings.experiment)
+    )
+    place = [f"experiment={experiment}", *[f"name={folder.name}"] * (folder.name != experiment)]
+    place += [f"runs_dir={settings.runs_dir}"] * settings.was_typed("runs_dir")
+    claims = judge_claims([series for panel in standing for series in panel.series()], place)
 
-    write_text(folder / "table.md", "\n".join(map(to_markdown, tables)))
-    write_text(folder / "table.tex", "\n".join(map(to_latex, tables)))
-    write_text(folder / "table.csv", to_csv(cells.values(), current))
-    drawn = [path for i, panel in enumerate(panels) for path in draw_figures(panel, folder, f"_{i + 1}" if i else "")]
-    for stale in {path for path in folder.glob("*.png") if FIGURE_NAME.fullmatch(path.name)} - set(drawn):
-        stale.unlink()
+    gallery = Gallery(folder)
+    chapters = [
+        panel_chapter(panel, build_tables(folder.name, panel, current), _draw_panel(panel, gallery)) for panel in panels
+    ]
+    chapters += [Chapter("Methods compared", [table]) for table in compare_methods(folder.name, standing)]
+    tables = [table for chapter in chapters for table in chapter.tables]
+    trained = [*current.values(), *filter(None, [Run(folder / CLASSIFIER).newest_record()])]
+    if curves := gallery.add("training", figures.training_curves(trained)):
+        chapters.append(Chapter("Training", figures=curves))
+    chapters += [study_chapter(study, _draw_study(path, study, gallery), current) for path, study in studies.items()]
+    gallery.remove_stale()
 
-    print(f"Experiment {newest.experiment}, measured on {', '.join(sorted({cell.device for cell in cells.values()}))}")
+    texts = {"claims.md": claims_to_markdown(claims), "report.html": to_html(folder.name, claims, chapters)}
+    if cells:
+        print(f"Experiment {experiment}, measured on {', '.join(sorted({cell.device for cell in cells.values()}))}")
+        texts = {"table.md": "\n".join(map(to_markdown, tables)), "table.tex": "\n".join(map(to_latex, tables))} | texts
+        texts["table.csv"] = to_csv(cells.values(), current)
+    for name, text in texts.items():
+        write_text(folder / name, text)
     for table in tables:
         print()
         print_table(table)
-    print(f"\nWrote {', '.join(['table.md', 'table.tex', 'table.csv', *(path.name for path in drawn)])} in {folder}\n")
+    print_claims(claims)
+    print(f"\nWrote {', '.join(sorted(texts))} and {gallery.counts.total()} figures as PNG and PDF, in {folder}\n")
     return True
+
+
+def _draw_panel(panel: Panel, gallery: Gallery) -> list[Path]:
+    gallery.add("samples_by_w", figures.samples_by_w(panel))  # The page has its slider for these.
+    trade_off = gallery.add("fid_vs_is", figures.fid_against_is(panel))
+    return trade_off + gallery.add("precision_vs_recall", figures.precision_against_recall(panel))
+
+
+def _draw_study(path: Path, record: StudyRecord, gallery: Gallery) -> list[Path]:
+    drawn = list(map(figures.sheet_figure, record.findings.sheets))
+    if (grid := record.findings.grid) and (picture := path.with_suffix(".png")).exists():
+        drawn.append(figures.labelled_grid(np.asarray(Image.open(picture).convert("RGB")), grid))
+    return [saved for figure in drawn for saved in gallery.add(f"study_{record.study}", figure)]

@@ -61,6 +61,12 @@ class Table:
     """Groups of rows, with a rule between them."""
     notes: list[str]
 
+    @property
+    def spans(self) -> list[int]:
+        """For each column, the most values that one of its boxes has."""
+        rows = [row for section in self.sections for row in section]
+        return [max(1, *map(len, column)) for column in zip(*rows, strict=True)]
+
 
 def build_tables(name: str, panel: Panel, current: dict[float, CheckpointRecord]) -> list[Table]:
     """The paper's table, and then one of the metrics that it leaves out."""

@@ -143,6 +143,8 @@ class CheckpointRecord(Record):
     """Of the raw weights and Adam's moments."""
     device: str
     lowest_loss: float | None = None
+    losses: list[tuple[int, int, float]] = Field(default_factory=list)
+    """The training curve, in spans that grow longer: the first step, the steps, and the sum of their losses."""
 
     @classmethod
     def in_file(cls, path: Path) -> Self:
@@ -196,12 +198,16 @@ class Sampling(Section):
         return self.model_dump(exclude_defaults=True, exclude={"guide": {"name", "cost"}})
 
     @property
+    def options(self) -> dict[str, Any]:
+        """The variants that are on."""
+        return flatten(self.model_dump(include=VARIANTS, exclude_defaults=True))
+
+    @property
     def method(self) -> str:
         """The rule and its options, as every table and figure names them."""
         rule = {"cfg": PLAIN, "classifier": "classifier guidance", "auto": "autoguidance"}[self.guidance]
-        options = flatten(self.model_dump(include=VARIANTS, exclude_defaults=True))
         named = f"{rule} ({self.guide.name})" if self.guide else rule
-        return ", ".join([named, *(f"{key}={spell(value)}" for key, value in options.items())])
+        return ", ".join([named, *(f"{key}={spell(value)}" for key, value in self.options.items())])
 
 
 class ExtractorSummary(Section):
@@ -273,6 +279,16 @@ class Cell(Record):
 
     def superseded_by(self, newest: CheckpointRecord | None) -> bool:
         return newest is not None and newest.weights_digest != self.weights_digest
+
+    @property
+    def yardstick(self) -> tuple[str, str, int]:
+        """Scores compare only if this is equal."""
+        return self.extractor.digest, self.reference.digest, self.sampling.num_samples
+
+    def footing(self) -> dict[str, Any]:
+        """The protocol, without what one table may vary."""
+        varied = {"w", "seed", "guidance", "guide", *VARIANTS}
+        return {key: value for key, value in self.protocol().items() if key.partition(".")[0] not in varied}
 
     def protocol(self) -> dict[str, Any]:
         """Everything the scores depend on but the weights themselves, under the keys that users type."""

@@ -24,6 +24,10 @@ def cache_folder(settings: Settings) -> Path:
     return settings.runs_dir / "cache"
 
 
+def studies_folder(experiment_folder: Path) -> Path:
+    return experiment_folder / "studies"
+
+
 def reference_path(cache: Path, reference: ReferenceSummary, extractor: ExtractorSummary, what: str) -> Path:
     return (
         cache

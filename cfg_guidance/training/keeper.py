@@ -75,5 +75,6 @@ class Keeper:
             training_digest=digest_tensors(state),
             device=self.hardware.name,
             lowest_loss=self.monitor.health.lowest,
+            losses=self.monitor.losses,
         )
         save_checkpoint(path, record, averages, state)

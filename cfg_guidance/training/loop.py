@@ -33,10 +33,10 @@ def train(
 ) -> None:
     options, label, share = settings.train, recipe.label, ranks.share(recipe.train.batch_size)
     trainer = build_trainer(recipe, settings, hardware, len(share))
-    lowest_loss = None
+    resumed = None
     if isinstance(start, Checkpoint):
         trainer.restore(start.record.step, start.averages(), start.training_state())
-        lowest_loss = start.record.lowest_loss
+        resumed = start.record
     elif start:
         say(f"{label}: starting from {start.summary.name}")
         trainer.start_from(first_weights(start, dataset.class_names, as_they_are=not options.steps))
@@ -49,7 +49,7 @@ def train(
     started, stop = time.monotonic(), 0
     keeper = None
     if ranks.FIRST:
-        monitor = Monitor(run, trainer, lowest_loss)
+        monitor = Monitor(run, trainer, resumed)
         keeper = Keeper(monitor, dataset.class_names, settings, hardware)
     with stopping.deferral() as signal_received, closing(keeper) if keeper else nullcontext():
         while trainer.step < options.steps and not stop:

@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from cfg_guidance.evaluation.generate import draw
 from cfg_guidance.reporting.grids import tile
 from cfg_guidance.runtime.files import atomic
-from cfg_guidance.runtime.records import Sampling
+from cfg_guidance.runtime.records import CheckpointRecord, Sampling
 from cfg_guidance.runtime.store import Run
 from cfg_guidance.training.health import Health
 from cfg_guidance.training.trainer import Trainer
@@ -20,12 +20,13 @@ PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T = 10, 4, 32
 
 
 class Monitor:
-    def __init__(self, run: Run, trainer: Trainer, lowest_loss: float | None):
+    def __init__(self, run: Run, trainer: Trainer, resumed: CheckpointRecord | None):
         self.run, self.trainer = run, trainer
         threading.excepthook = _unless_disk_error
         # purge_step hides the points that an interrupted run logged after its last checkpoint.
         self.writer = SummaryWriter(str(run.folder / "tensorboard"), purge_step=trainer.step + 1)
-        self.health = Health(lowest_loss)
+        self.health = Health(resumed.lowest_loss if resumed else None)
+        self.losses = list(resumed.losses) if resumed else []
         self.pending: list[Tensor] = []
         self.since = time.monotonic()
         self.loss = float("nan")
@@ -37,6 +38,7 @@ class Monitor:
         values, step = torch.stack(self.pending).cpu(), self.trainer.step
         for each, (loss, norm) in enumerate(values.tolist(), step - len(values) + 1):
             self.health.add(each, loss, norm)
+            self._extend_curve(each, loss)
         self.loss, norm = values.mean(dim=0).tolist()
         images = len(values) * self.trainer.recipe.train.batch_size
         curves = {
@@ -73,6 +75,14 @@ class Monitor:
 
     def close(self) -> None:
         self.writer.close()
+
+    def _extend_curve(self, step: int, loss: float) -> None:
+        """A span is a twentieth of the steps before it, so that millions of steps take a few hundred."""
+        first, count, total = self.losses[-1] if self.losses else (0, 0, 0.0)
+        if 20 * count < first:
+            self.losses[-1] = (first, count + 1, total + loss)
+        else:
+            self.losses.append((step, 1, loss))
 
 
 def _unless_disk_error(failure: threading.ExceptHookArgs) -> None:

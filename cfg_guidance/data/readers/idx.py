@@ -11,8 +11,8 @@ from cfg_guidance.data.source import Source, from_arrays, rank_numbers
 from cfg_guidance.data.tree import Tree
 from cfg_guidance.errors import UserError
 
-IMAGES = re.compile(r"(^|[/-])train-images[-.]idx3-ubyte(\.gz)?$")
-LABELS = re.compile(r"(^|[/-])train-labels[-.]idx1-ubyte(\.gz)?$")
+IMAGES = re.compile(r"(^|[/-])(?P<split>train|t10k)-images[-.]idx3-ubyte(\.gz)?$")
+LABELS = re.compile(r"(^|[/-])(?P<split>train|t10k)-labels[-.]idx1-ubyte(\.gz)?$")
 # IDX files name no classes, and MNIST's have the same file names, so the set is known by its labels.
 FASHION_LABELS_SHA256 = "657fbd221bfc9f4198cc14b5619cc33ec57c58dd0e47af4d99d6650759e869a7"
 FASHION_CLASSES = [
@@ -25,18 +25,21 @@ def holds(tree: Tree) -> bool:
 
 
 def read(tree: Tree) -> Source:
-    pixels, labels = _read_array(tree, IMAGES, 3), _read_array(tree, LABELS, 1)
+    """The training split, or the test split if that is all there is."""
+    found = {match["split"] for name in tree.names for match in [IMAGES.search(name) or LABELS.search(name)] if match}
+    split = "train" if "train" in found else "t10k"
+    pixels, labels = _read_array(tree, split, IMAGES, 3), _read_array(tree, split, LABELS, 1)
     if len(pixels) != len(labels):
         raise UserError(f"{tree.path} has {len(pixels)} images and {len(labels)} labels. Use the files of one set")
     is_fashion = hashlib.sha256(labels.data).hexdigest() == FASHION_LABELS_SHA256
     return from_arrays(pixels, *rank_numbers(labels, FASHION_CLASSES if is_fashion else ()))
 
 
-def _read_array(tree: Tree, pattern: re.Pattern[str], dimensions: int) -> np.ndarray:
-    names = [name for name in tree.names if pattern.search(name)]
+def _read_array(tree: Tree, split: str, pattern: re.Pattern[str], dimensions: int) -> np.ndarray:
+    names = [name for name in tree.names if (match := pattern.search(name)) and match["split"] == split]
     if len({name.removesuffix(".gz") for name in names}) != 1:
         raise UserError(
-            f"{tree.path} should hold one train-images-idx3-ubyte and one train-labels-idx1-ubyte. "
+            f"{tree.path} should hold one {split}-images-idx3-ubyte and one {split}-labels-idx1-ubyte. "
             f"Of the {'images' if pattern is IMAGES else 'labels'} it has {', '.join(names) or 'none'}"
         )
     name, content = names[0], tree.read(names[0])

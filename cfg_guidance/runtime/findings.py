@@ -1,0 +1,45 @@
+"""What a study stores: sheets of numbers, and perhaps a picture. Reports need know nothing else of any study."""
+
+from datetime import datetime
+from typing import Literal
+
+from cfg_guidance.runtime.records import Record
+from cfg_guidance.settings import Section
+
+Finding = str | int | float | tuple[float, float] | None
+"""A pair is a value with half the width of its 95% interval."""
+
+
+class Sheet(Section):
+    title: str
+    header: list[str]
+    rows: list[list[Finding]]
+    plot: Literal["together", "apart"] | None = None
+    """The other columns against the first, on one pair of axes or each on its own."""
+
+
+class Grid(Section):
+    """The labels of the picture that lies beside the record."""
+
+    title: str
+    rows: list[str]
+    columns: list[str]
+
+
+class Findings(Section):
+    title: str
+    sheets: list[Sheet]
+    notes: list[str]
+    grid: Grid | None = None
+
+
+class StudyRecord(Record):
+    study: str
+    findings: Findings
+    model: str | None
+    """The run's label, as `weights_digest` is its checkpoint's. None for a study of exact scores."""
+    step: int | None
+    weights_digest: str | None
+    device: str
+    seconds: float
+    finished: datetime

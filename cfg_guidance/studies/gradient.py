@@ -1,0 +1,70 @@
+"""Is it a gradient? A field is one only if its Jacobian J is symmetric."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cfg_guidance.diffusion.guidance import conditional, mix
+from cfg_guidance.runtime import memory
+from cfg_guidance.runtime.console import counted, progress
+from cfg_guidance.runtime.findings import Finding, Findings, Sheet
+from cfg_guidance.settings import spell
+from cfg_guidance.studies.subject import Subject, mean_of
+
+LEVELS = [-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0]
+IMAGES, PROBES = 32, 8
+
+
+def inputs(subject: Subject) -> object:
+    subject.need_null("gradient")
+    return subject.settings.w, subject.at_most(IMAGES), subject.seed
+
+
+def measure(subject: Subject) -> tuple[Findings, None]:
+    # In fp32, since rounding to bf16 is itself asymmetric.
+    hardware, count, ws = subject.hardware.at("fp32"), subject.at_most(IMAGES), [w for w in subject.settings.w if w]
+    network = subject.trained.checkpoint.network().place(hardware.device, bf16=False).freeze()
+    batches = torch.arange(count).split(
+        memory.micro_batch(network.plan, hardware, count, subject.settings.sample_batch)
+    )
+    rows: list[list[Finding]] = []
+    with progress("Jacobians", len(LEVELS), "level") as bar:
+        for logsnr in counted(torch.tensor(LEVELS), bar):
+            parts = []
+            for positions in batches:
+                z, c, noise = subject.noised(positions, logsnr)
+                probes = noise.normal(PROBES, *z.shape[1:])
+                fields = (conditional(network, labels) for labels in (c, torch.full_like(c, network.null_label)))
+                parts.append(torch.stack([probed(field, z, logsnr, probes) for field in fields]))
+            cond, uncond = torch.cat(parts, dim=1)
+            # A Jacobian is linear in its field, so the guided ones cost nothing more.
+            rows.append([float(logsnr), *map(asymmetry, [cond, uncond, *(mix(cond, uncond, w) for w in ws)])])
+    header = ["λ", "Conditional", "Unconditional", *(f"w = {spell(w)}" for w in ws)]
+    sheet = Sheet(title="Asymmetry of the Jacobian of ε", header=header, rows=rows, plot="together")
+    notes = [
+        "Asymmetry is the norm of the Jacobian's antisymmetric part over that of the whole: 0 for a gradient, and "
+        "0.71 for a matrix of unrelated entries.",
+        f"{PROBES} random probes at each of {count} noised training images, seed {subject.seed}, fp32.",
+    ]
+    return Findings(title="Is it a gradient?", sheets=[sheet], notes=notes), None
+
+
+def probed(field: Callable[[Tensor, Tensor], Tensor], z: Tensor, logsnr: Tensor, probes: Tensor) -> Tensor:
+    """uᵢᵀ J uⱼ for each image's probes u, from one backward pass a probe."""
+    with torch.enable_grad():
+        z = z.detach().requires_grad_()
+        output = field(z, logsnr)
+        rows = [torch.autograd.grad(output, z, probe, retain_graph=True)[0] for probe in probes.unbind(1)]
+    return torch.stack(rows, dim=1).flatten(2).double() @ probes.flatten(2).double().mT
+
+
+def asymmetry(products: Tensor) -> tuple[float, float]:
+    """‖J − Jᵀ‖ / 2‖J‖ with its interval. For independent normal u and v, the mean of (uᵀ A v)² is ‖A‖²."""
+    apart = ~torch.eye(products.shape[1], dtype=torch.bool, device=products.device)
+    skew, whole = (each[:, apart].square().mean(dim=1) for each in ((products - products.mT) / 2, products))
+    if not skew.any():
+        return 0, 0
+    ratio = float(skew.mean() / whole.mean())
+    return math.sqrt(ratio), mean_of((skew - ratio * whole) / whole.mean())[1] / (2 * math.sqrt(ratio))

@@ -1,0 +1,69 @@
+"""Section 5 says that guidance raises a sample's conditional likelihood and lowers its unconditional one."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from cfg_guidance.diffusion.bound import BOUND_RANGE, negative_log_likelihood
+from cfg_guidance.diffusion.pixels import from_uint8
+from cfg_guidance.runtime.console import counted, progress
+from cfg_guidance.runtime.findings import Finding, Findings, Sheet
+from cfg_guidance.settings import spell
+from cfg_guidance.studies.subject import Subject, mean_of
+
+IMAGES, NOISE_LEVELS = 250, 24
+
+
+def inputs(subject: Subject) -> object:
+    subject.need_null("likelihood")
+    return [job.identity() for job in subject.jobs], subject.at_most(IMAGES)
+
+
+def measure(subject: Subject) -> tuple[Findings, None]:
+    count, samples = subject.at_most(IMAGES), subject.samples
+    with progress("Likelihoods", len(samples), "w") as bar:
+        nats = {w: _log_likelihoods(subject, samples[w][:count]) for w in counted(samples, bar)}
+    first, last, per_bit = min(nats), max(nats), subject.data.image_values * math.log(2)
+    bounds: list[list[Finding]] = [[w, *(mean_of(-each / per_bit) for each in both)] for w, both in nats.items()]
+    changes = {w: both - nats[first] for w, both in nats.items()}
+    rows: list[list[Finding]] = [
+        [w, mean_of(cond), mean_of(uncond), mean_of(cond - uncond)] for w, (cond, uncond) in changes.items()
+    ]
+    sheets = [
+        Sheet(
+            title="The bound on guided samples, in bits a value (lower is likelier)",
+            header=["w", "Conditional", "Unconditional"],
+            rows=bounds,
+        ),
+        Sheet(
+            title=f"Change from w = {spell(first)}, in nats an image",
+            header=["w", "log p(x|c)", "log p(x)", "Their difference"],
+            rows=rows,
+            plot="together",
+        ),
+    ]
+    cond, uncond = (_direction(*mean_of(each)) for each in changes[last])
+    notes = [
+        f"Section 5 says that guidance raises the conditional likelihood and lowers the unconditional one. From "
+        f"w = {spell(first)} to {spell(last)}, the first {cond} and the second {uncond}.",
+        f"{count:,} samples for each w ({subject.protocol}), under the model's own variational bound: {NOISE_LEVELS} "
+        f"levels from λ = {BOUND_RANGE[0]:g} to {BOUND_RANGE[1]:g}, on noise that every w and both labels share.",
+    ]
+    return Findings(title="Likelihoods", sheets=sheets, notes=notes), None
+
+
+def _log_likelihoods(subject: Subject, pixels: Tensor) -> Tensor:
+    """Bounds on log P(pixels | c) and log P(pixels), as 2 × images."""
+    found, device = [], subject.hardware.device
+    for part in torch.arange(len(pixels)).split(max(1, subject.batch_size // 2)):
+        noise, c = subject.noise(part), subject.labels[part].to(device)
+        # Spread over each 8-bit level, the density bounds that level's probability.
+        x = from_uint8(pixels[part].to(device) + noise.uniform(*pixels.shape[1:]) - 0.5)
+        labels = torch.stack([c, torch.full_like(c, subject.data.classes)], dim=1)
+        found.append(negative_log_likelihood(subject.model, x, labels, noise, levels=NOISE_LEVELS))
+    return -torch.cat(found).T - subject.data.image_values * math.log(127.5)
+
+
+def _direction(change: float, margin: float) -> str:
+    return "does not clearly move" if abs(change) <= margin else "rises" if change > 0 else "falls"

@@ -1,0 +1,132 @@
+"""What guidance costs: saturation, diversity within a class, and nearness to the training images."""
+
+import math
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cfg_guidance.data.cache import Dataset
+from cfg_guidance.errors import UserError
+from cfg_guidance.evaluation.choice import load_extractor
+from cfg_guidance.evaluation.extractor import Extractor
+from cfg_guidance.reporting.grids import tile
+from cfg_guidance.runtime.console import counted, progress
+from cfg_guidance.runtime.findings import Finding, Findings, Grid, Sheet
+from cfg_guidance.settings import spell
+from cfg_guidance.studies.subject import Subject, mean_of
+
+REAL = "Real"
+QUERIES, ROWS_AT_ONCE, NAMED_CLASSES, SHOWN_PAIRS = 500, 2048, 5, 8
+
+
+def inputs(subject: Subject) -> object:
+    if subject.count < 2 * subject.data.classes:
+        raise UserError(
+            f"study=price needs two samples of each class. Add num_samples={2 * subject.data.classes} or more"
+        )
+    return [job.identity() for job in subject.jobs], _extractor(subject).summary.digest, subject.at_most(QUERIES)
+
+
+def measure(subject: Subject) -> tuple[Findings, Image.Image]:
+    extractor, labels, ws = _extractor(subject), subject.labels, list(subject.samples)
+    real = subject.real_rows(subject.count)
+    sets = dict[float | str, Tensor]([*subject.samples.items(), (REAL, torch.from_numpy(subject.dataset.images(real)))])
+    spreads = {
+        name: spread_within_classes(extractor.tally([pixels])["pooled"].view(len(labels), -1), labels)
+        for name, pixels in sets.items()
+    }
+    by_w: list[list[Finding]] = [
+        [name, *map(mean_of, saturation(pixels).values()), mean_of(100 * spreads[name] / spreads[REAL].mean())]
+        for name, pixels in sets.items()
+    ]
+    copies, grid, picture = _copying(subject, sets, real)
+    sheets = [
+        Sheet(
+            title="Saturation and diversity",
+            header=["w", *saturation(sets[REAL]), "Diversity, % of real"],
+            rows=by_w,
+            plot="apart",
+        ),
+        _losers(spreads[ws[0]], spreads[ws[-1]], subject, f"at w = {spell(ws[-1])}, % of that at w = {spell(ws[0])}"),
+        copies,
+    ]
+    notes = [
+        f"{subject.count:,} samples for each w ({subject.protocol}), and as many training images.",
+        f"Clipped is 0 or 255. Diversity is the variance within a class, in the features of {extractor.summary.name}.",
+        "Distance is the root mean square over pixels, in 8-bit levels, to the nearest of all the training images"
+        f"{' or their mirror images' * subject.record.recipe.train.flip}. Very near is nearer than 95% of real "
+        "images are to another. Smooth samples are near without being copies, so look at the closest pairs.",
+    ]
+    return Findings(title="The price", sheets=sheets, notes=notes, grid=grid), picture
+
+
+def saturation(pixels: Tensor) -> dict[str, Tensor]:
+    """For each image. Colour is HSV's saturation."""
+    clipped = ((pixels == 0) | (pixels == 255)).flatten(1).float().mean(dim=1)
+    found = {"Clipped, %": 100 * clipped, "Contrast, levels": pixels.flatten(1).float().std(dim=1)}
+    if pixels.shape[1] == 3:
+        most, least = pixels.amax(dim=1).float(), pixels.amin(dim=1).float()
+        found["Colour, %"] = 100 * ((most - least) / most.clamp(min=1)).flatten(1).mean(dim=1)
+    return found
+
+
+def spread_within_classes(features: Tensor, labels: Tensor) -> Tensor:
+    """For each image, its share of its class's unbiased variance."""
+    counts, features = labels.bincount(), features.double()
+    means = features.new_zeros(len(counts), features.shape[1]).index_add(0, labels, features) / counts[:, None]
+    return (features - means[labels]).square().sum(dim=1) * (counts / (counts - 1))[labels]
+
+
+def nearest(queries: Tensor, dataset: Dataset, own: Tensor, *, mirrored: bool) -> tuple[Tensor, Tensor]:
+    """For each query, its distance to the nearest image, and that image's number. `own` has a number to pass over."""
+    views = [each.flatten(1).float() - 128 for each in [queries, *[queries.flip(-1)] * mirrored]]
+    best, found = views[0].new_full((len(queries),), math.inf), torch.zeros_like(own)
+    parts = np.array_split(dataset.rows.argsort(), math.ceil(len(dataset.rows) / ROWS_AT_ONCE))  # In the disk's order.
+    with progress("Nearest images", len(parts), "batch") as bar:
+        for rows in counted(parts, bar):
+            images, numbers = (torch.from_numpy(each).to(queries.device) for each in (dataset.images(rows), rows))
+            for view in views:
+                distances = torch.cdist(view, images.flatten(1).float() - 128)
+                closest, which = distances.masked_fill_(own[:, None] == numbers, math.inf).min(dim=1)
+                best, found = torch.minimum(closest, best), torch.where(closest < best, numbers[which], found)
+    return best.cpu() / math.sqrt(queries[0].numel()), found.cpu()
+
+
+def _copying(subject: Subject, sets: dict[float | str, Tensor], real: np.ndarray) -> tuple[Sheet, Grid, Image.Image]:
+    count, device = subject.at_most(QUERIES), subject.hardware.device
+    queries = torch.cat([pixels[:count] for pixels in sets.values()]).to(device)
+    own = torch.cat([torch.full((len(queries) - count,), -1), torch.from_numpy(real[:count])]).to(device)
+    found = nearest(queries, subject.dataset, own, mirrored=subject.record.recipe.train.flip)
+    distances, numbers = (each.view(len(sets), count) for each in found)
+    near = distances < distances[-1].quantile(0.05)
+    rows: list[list[Finding]] = [
+        [name, mean_of(each), float(each.min()), mean_of(100 * is_near)]
+        for name, each, is_near in zip(sets, distances, near, strict=True)
+    ]
+    strips, labels, shown = [], [], min(SHOWN_PAIRS, count)
+    for i, (w, pixels) in enumerate(subject.samples.items()):
+        closest = distances[i].argsort()[:shown]
+        strips += [pixels[closest].numpy(), subject.dataset.images(numbers[i][closest].numpy())]
+        labels += [f"w = {spell(w)}", "its nearest"]
+    return (
+        Sheet(title="Nearest training images", header=["w", "Mean distance", "Least", "Very near, %"], rows=rows),
+        Grid(title="The samples that are nearest to a training image", rows=labels, columns=[""] * shown),
+        tile(np.concatenate(strips), shown),
+    )
+
+
+def _losers(before: Tensor, after: Tensor, subject: Subject, column: str) -> Sheet:
+    kept = {}
+    for number in range(subject.data.classes):
+        a, b = before[subject.labels == number], after[subject.labels == number]
+        ratio = float(b.mean() / a.mean().clamp(min=1e-30))
+        kept[number] = (100 * ratio, 100 * mean_of((b - ratio * a) / a.mean().clamp(min=1e-30))[1])
+    worst = sorted(kept, key=lambda number: kept[number])[:NAMED_CLASSES]
+    rows: list[list[Finding]] = [[subject.record.class_names[number], kept[number]] for number in worst]
+    return Sheet(title="The classes that lose most diversity", header=["Class", f"Diversity {column}"], rows=rows)
+
+
+def _extractor(subject: Subject) -> Extractor:
+    return load_extractor(subject.settings, subject.hardware.device, lambda: subject.dataset)

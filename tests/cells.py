@@ -1,0 +1,62 @@
+"""Made-up results, for the tests of reports."""
+
+import functools
+import itertools
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+from helpers import recipe_for, settings_for
+from PIL import Image
+
+from cfg_guidance.runtime.records import Cell, ExtractorSummary, ReferenceSummary, Sampling, Scores
+
+INCEPTION = ExtractorSummary(name="Inception", digest="6726825d", standard=True)
+OTHER = ExtractorSummary(name="small classifier 12345678", digest="12345678", standard=False)
+MINUTES = itertools.count()
+
+
+@functools.cache
+def _protocol(line):
+    return settings_for(line), recipe_for(line, classes=1000)
+
+
+def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights="a", name=None, noise=None, cost=2):
+    """A made-up result under the protocol that `line` gives, on all of ImageNet unless `data` says otherwise."""
+    settings, recipe = _protocol(line)
+    summary = recipe.data.model_copy(update={"images": 1_281_167} | (data or {}))
+    shared = settings.model_dump(include={"guidance", "sampler", "v", "num_samples"})
+    margin = noise and 1.96 * float(np.linalg.norm(noise))
+    minute = next(MINUTES)
+    path = Path("runs", name or settings.name, f"p_uncond_{recipe.p_uncond}", "cells", f"w{w}_{minute:016}.json")
+    Cell(
+        experiment=settings.experiment,
+        paper_table=settings.paper_table,
+        layout=settings.table,
+        recipe=recipe.model_copy(update={"data": summary}),
+        step=settings.train.steps,
+        weights_digest=weights,
+        sampling=Sampling(**shared, w=w, T=settings.T[0], seed=settings.seed[0], precision="bf16"),
+        extractor=extractor,
+        reference=ReferenceSummary(digest=summary.digest, description="all of it", recipe="area"),
+        scores=Scores(
+            fid=fid,
+            fid_margin=margin,
+            inception_score=score,
+            inception_score_margin=margin,
+            no_margin_because=None if margin else "64 features need at least 640 samples",
+            sfid=None,
+            precision=0.75,
+            recall=w / 10,
+            fid_floor=0.5,
+        ),
+        nfe=2 * settings.T[0],
+        cost=cost * settings.T[0],
+        preview_classes=["$\\bad{$", "b"],
+        device="cpu",
+        software={},
+        seconds=1,
+        finished=datetime(2000, 1, 1, tzinfo=UTC) + timedelta(minutes=minute),
+    ).write(path)
+    np.savez(path.with_suffix(".npz"), fid=noise or [], inception_score=noise or [])
+    Image.new("L", (16, 8)).save(path.with_suffix(".png"))
