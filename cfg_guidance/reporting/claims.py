@@ -73,7 +73,8 @@ def _claim(text: str, case: Case, commands: Commands) -> Claim:
     verdict, evidence = judge(case.checks, complete=not case.missing)
     if case.series:
         cell = case.series[0].first
-        used = "; ".join(dict.fromkeys(", ".join([each.method, *each.setting]) for each in case.series))
+        parts = zip(*((each.method, *each.setting) for each in case.series), strict=True)
+        used = "; ".join(" and ".join(dict.fromkeys(part)) for part in parts)
         evidence.append(f"From {used}. Scored by {cell.extractor.name} at N={cell.sampling.num_samples:,}.")
     command = None
     if verdict == "undecided":

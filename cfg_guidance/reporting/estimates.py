@@ -58,6 +58,11 @@ class Estimate:
         return bool(gap.residuals) and abs(gap.mean) <= (gap.margin or 0)
 
 
+def decimals(margin: float | None) -> int:
+    """Enough to show two digits of an interval."""
+    return min(6, max(0, 1 - math.floor(math.log10(margin)))) if margin else 2
+
+
 def _residuals(cell_path: Path, metric: str) -> np.ndarray | None:
     """None if their file is lost, which costs only the marks of ties."""
     try:

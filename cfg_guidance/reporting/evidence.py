@@ -5,7 +5,7 @@ from itertools import pairwise
 from statistics import NormalDist
 from typing import Literal, Self
 
-from cfg_guidance.reporting.estimates import Estimate
+from cfg_guidance.reporting.estimates import Estimate, decimals
 from cfg_guidance.reporting.panels import Series
 from cfg_guidance.runtime.records import Z_95
 
@@ -86,6 +86,6 @@ def frontier_gaps(better: Series, worse: Series) -> dict[float, Estimate]:
 
 
 def _shown(gap: Estimate) -> str:
-    digits = 3 if abs(gap.mean) < 0.1 else 2
+    digits = max(2, decimals(gap.margin) - 1)
     margin = "" if gap.margin is None else f" ± {gap.margin:.{digits}f}"
     return f"{'lower' if gap.mean >= 0 else 'higher'} by {abs(gap.mean):.{digits}f}{margin}"

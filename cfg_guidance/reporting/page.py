@@ -9,6 +9,7 @@ import jinja2
 
 from cfg_guidance import __version__
 from cfg_guidance.reporting.claims import Claim
+from cfg_guidance.reporting.notes import TIED
 from cfg_guidance.reporting.panels import Panel
 from cfg_guidance.reporting.studies import study_tables
 from cfg_guidance.reporting.table import Table
@@ -68,4 +69,4 @@ def to_html(name: str, claims: list[Claim], chapters: list[Chapter]) -> str:
         f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
     )
     template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
-    return template.render(name=name, claims=claims, chapters=chapters, version=__version__)
+    return template.render(name=name, claims=claims, chapters=chapters, tied=TIED, version=__version__)

@@ -1,9 +1,9 @@
 """The stored findings of `cfg analyze`, as tables."""
 
-import math
 from pathlib import Path
 from typing import get_args
 
+from cfg_guidance.reporting.estimates import decimals
 from cfg_guidance.reporting.table import Table, Value
 from cfg_guidance.runtime.findings import Finding, StudyRecord
 from cfg_guidance.runtime.store import studies_folder
@@ -34,6 +34,6 @@ def study_tables(record: StudyRecord) -> list[Table]:
 def _value(finding: Finding) -> Value:
     if isinstance(finding, tuple):
         value, margin = finding
-        digits = min(6, max(0, 1 - math.floor(math.log10(margin)))) if margin else 2  # Two of the interval's.
+        digits = decimals(margin)
         return Value(f"{value:.{digits}f}", after=f" ± {margin:.{digits}f}")
     return Value(finding if isinstance(finding, str) else "-" if finding is None else f"{finding:.4g}")

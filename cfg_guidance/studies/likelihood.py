@@ -24,7 +24,7 @@ def measure(subject: Subject) -> tuple[Findings, None]:
     count, samples = subject.at_most(IMAGES), subject.samples
     with progress("Likelihoods", len(samples), "w") as bar:
         nats = {w: _log_likelihoods(subject, samples[w][:count]) for w in counted(samples, bar)}
-    first, last, per_bit = min(nats), max(nats), subject.data.image_values * math.log(2)
+    first, per_bit = min(nats), subject.data.image_values * math.log(2)
     bounds: list[list[Finding]] = [[w, *(mean_of(-each / per_bit) for each in both)] for w, both in nats.items()]
     changes = {w: both - nats[first] for w, both in nats.items()}
     rows: list[list[Finding]] = [
@@ -43,10 +43,10 @@ def measure(subject: Subject) -> tuple[Findings, None]:
             plot="together",
         ),
     ]
-    cond, uncond = (_direction(*mean_of(each)) for each in changes[last])
+    cond, uncond = (_moves({w: mean_of(both[i]) for w, both in changes.items()}) for i in (0, 1))
     notes = [
-        f"Section 5 says that guidance raises the conditional likelihood and lowers the unconditional one. From "
-        f"w = {spell(first)} to {spell(last)}, the first {cond} and the second {uncond}.",
+        "Section 5 says that guidance raises the conditional likelihood and lowers the unconditional one. "
+        f"Against w = {spell(first)}, the conditional {cond}. The unconditional {uncond}.",
         f"{count:,} samples for each w ({subject.protocol}), under the model's own variational bound: {NOISE_LEVELS} "
         f"levels from λ = {BOUND_RANGE[0]:g} to {BOUND_RANGE[1]:g}, on noise that every w and both labels share.",
     ]
@@ -65,5 +65,10 @@ def _log_likelihoods(subject: Subject, pixels: Tensor) -> Tensor:
     return -torch.cat(found).T - subject.data.image_values * math.log(127.5)
 
 
-def _direction(change: float, margin: float) -> str:
-    return "does not clearly move" if abs(change) <= margin else "rises" if change > 0 else "falls"
+def _moves(changes: dict[float, tuple[float, float]]) -> str:
+    ways = {"higher": 1, "lower": -1}
+    found = {
+        way: [w for w, (change, margin) in changes.items() if sign * change > margin] for way, sign in ways.items()
+    }
+    said = [f"{way} at w = {', '.join(map(spell, ws))}" for way, ws in found.items() if ws]
+    return f"is {' and '.join(said)}" if said else "does not clearly move"
