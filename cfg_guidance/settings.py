@@ -183,7 +183,9 @@ class Settings(Section):
 
     checkpoint: UserPath | None = Field(description="a lone model, in any form that init takes, in place of a run")
     classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
-    compose: Several[str] | None = Field(description="classes and their weights in one image, as in 3:2,7:-0.5")
+    compose: Several[str] | None = Field(
+        description="classes in one image, as in 3:2,7:-0.5; each weight is times 1 + w"
+    )
     study: Axis[Study] | None = Field(description="tilt, gradient, implicit, likelihood or price; by default all")
     heldout: UserPath | None = Field(description="labelled images that the model was not trained on")
     samples: UserPath | None = Field(description="the images to score, in any form that data.path takes")

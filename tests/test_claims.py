@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cells import write_cell
+from helpers import TINY, table_rows
 
 from cfg_guidance.config import read_settings
 from cfg_guidance.reporting.claims import judge_claims
 from cfg_guidance.reporting.panels import split_into_panels
 from cfg_guidance.reporting.paper import CONFIGS
+from cfg_guidance.reporting.remedies import Remedies
 from cfg_guidance.runtime.store import Run
 
 SMALL_W, IS_RISES, HALF, STEPS, CLASSIFIER = range(5)
@@ -29,7 +31,8 @@ def paper(table, change=lambda cell: {}, error=0.003):
     rows = [row for row in PAPER if (row["table"], row["model"]) == (str(table), "CFG")]
     cells = [{key: float(row[key]) for key in ("w", "fid", "is", column)} | {"guidance": "cfg"} for row in rows]
     if table == 2:  # The paper gives ADM-G's FID alone, and counts its classifier as free.
-        cells.append({"w": 0.5, "fid": 2.97, "is": 141.0, "T": 256, "guidance": "classifier"})
+        made_up = [(0.5, 2.97), (4, 9.0)]  # The second shows that the first is the best.
+        cells += [{"w": w, "fid": fid, "is": 141.0, "T": 256, "guidance": "classifier"} for w, fid in made_up]
     for cell, noise in zip(cells, np.eye(len(cells)), strict=True):
         if (changed := change(cell)) is not None:
             cell |= changed
@@ -42,7 +45,7 @@ def paper(table, change=lambda cell: {}, error=0.003):
 def claims():
     cells = {path: cell for run in Run.all_in(Path("runs/digits")) for path, cell in run.cells().items()}
     panels = split_into_panels(cells, next(iter(cells.values())).layout) if cells else []
-    return judge_claims([series for panel in panels for series in panel.series()], ["experiment=digits"])
+    return judge_claims([series for panel in panels for series in panel.series()], Remedies("digits", {}, set()))
 
 
 def verdicts(found):
@@ -73,8 +76,8 @@ def test_the_papers_tables_bear_out_its_claims():
         (HALF, 1, {"p_uncond": 0.5}, {"fid": 1.0}),
         (STEPS, 2, {"T": 1024, "w": 0.3}, {"fid": 2.0}),
         (STEPS, 2, {"T": 128, "w": 0.3}, {"fid": 2.3}),
-        (CLASSIFIER, 2, {"guidance": "classifier"}, {"fid": 2.0}),
-        (CLASSIFIER, 2, {"guidance": "classifier"}, {"fid": 3.5}),
+        (CLASSIFIER, 2, {"guidance": "classifier", "w": 0.5}, {"fid": 2.0}),
+        (CLASSIFIER, 2, {"guidance": "classifier", "w": 0.5}, {"fid": 3.5}),
     ],
 )
 def test_a_table_built_to_break_a_claim_fails_it(claim, table, where, change):
@@ -91,7 +94,7 @@ def test_curves_that_cross_leave_the_frontier_undecided():
 
 @pytest.mark.parametrize(("error", "remedy"), [(30, "seed=range(4)"), (None, "num_samples=640")])
 def test_wide_intervals_or_none_decide_nothing(error, remedy):
-    found = paper(2, lambda cell: {} if cell["w"] < 0.6 else None, error and error * 10)
+    found = paper(2, lambda cell: {} if cell["w"] < 0.6 or cell["guidance"] != "cfg" else None, error and error * 10)
     assert verdicts(found) == ["undecided"] * 5
     assert remedy in found[SMALL_W].command
 
@@ -106,3 +109,25 @@ def test_every_undecided_claim_names_commands_that_parse(cells):
             _, verb, *arguments = shlex.split(command)
             assert verb in ("train", "sweep")
             assert read_settings(arguments)
+
+
+def test_a_best_fid_needs_cells_on_both_sides_of_it():
+    found = paper(2, lambda cell: {} if cell["w"] == 4 or (cell["T"], cell["guidance"]) == (256, "cfg") else None)
+    assert verdicts(found)[STEPS:] == ["undecided", "undecided"]
+    assert "guidance=classifier" in found[CLASSIFIER].command
+
+
+def test_the_command_that_a_claim_names_gives_it_cells_and_further_training_takes_only_its_own(cfg, trained):
+    def evidence():
+        cfg("table")
+        return Path("runs/digits/claims.md").read_text().split("\n**")
+
+    cfg(f"train {TINY} rescale=0.5")
+    cfg("sweep w=0,1 rescale=0 v=1")
+    for command in evidence()[HALF].split("    ")[1].strip().split(" && "):
+        cfg(" ".join(shlex.split(command)[1:]))
+    cfg("table")
+    assert {row["method"] for row in table_rows()} == {"classifier-free"}
+    assert len(Path("runs/digits/table.md").read_text().split("### ")) == 3  # One protocol.
+    cfg(f"train {TINY} p_uncond=0.5 train.steps=7")
+    assert "FID at w=0." in evidence()[SMALL_W]

@@ -31,7 +31,7 @@ def test_values_that_cannot_be_told_apart_are_named_and_the_budget_holds():
     noise = torch.randn(1000, 16, generator=torch.Generator().manual_seed(0))
     for ws in (GRID, [0, 1]):
         result = race(ws, lambda w, count: noise[:count], REAL, 1000)
-        assert sorted([result.best, *result.tied]) == ws
+        assert sorted([result.best, *result.tied, *result.unfinished]) == ws
         assert sum(standing.samples for standing in result.standings.values()) <= 250 * len(ws)
 
 

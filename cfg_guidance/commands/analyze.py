@@ -13,6 +13,7 @@ from PIL.Image import Image
 
 from cfg_guidance.reporting.formats import print_table
 from cfg_guidance.reporting.studies import study_tables
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import announce
 from cfg_guidance.runtime.files import atomic
@@ -28,6 +29,7 @@ OF_A_MODEL = {"gradient": gradient, "implicit": implicit, "likelihood": likeliho
 Measure = Callable[[], tuple[Findings, Image | None]]
 
 
+@ranks.alone()
 def run(settings: Settings) -> None:
     names = settings.study or list(get_args(Study))
     subject = Subject(one_trained_run(settings), settings) if OF_A_MODEL.keys() & set(names) else None
@@ -38,7 +40,7 @@ def run(settings: Settings) -> None:
             names.remove("implicit")
     folder = studies_folder(settings.runs_dir / settings.name)
     # Two commands take turns, since they share the samples.
-    with subject.held() if subject else nullcontext(), locked(folder / ".lock"):
+    with locked(folder / ".lock"), subject.held() if subject else nullcontext():
         # All that can be refused is refused before the first study.
         work = {name: _work(name, settings, subject) for name in names}
         for name, (key, measure) in work.items():

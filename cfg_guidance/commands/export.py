@@ -3,10 +3,12 @@
 from cfg_guidance.errors import UserError
 from cfg_guidance.pretrained.choice import choose_model
 from cfg_guidance.pretrained.diffusers_folder import OURS, write_diffusers
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.settings import Settings
 
 
+@ranks.alone()
 def run(settings: Settings) -> None:
     if not (out := settings.out):
         raise UserError("add out=<the folder to write>")

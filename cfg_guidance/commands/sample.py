@@ -50,7 +50,9 @@ def run(settings: Settings) -> None:
         guide = guide_of_run(settings, trained.run, trained.checkpoint.record)
     else:
         guide = load_guide(settings, settings.guide, model.blueprint, model.class_names, model.record)
-    jobs = sampling_jobs(settings, hardware, model.has_null, guide)
+    jobs = sampling_jobs(settings, hardware.precision, model.has_null, guide)
+    if weights and not any(settings.w) and any(map(settings.was_typed, ("interval", "apg", "rescale"))):
+        raise UserError("interval, apg and rescale act on w, which for compose= is 0. Add w=, which guides the whole")
     if is_grid and len(jobs) * settings.num_samples > LARGEST_GRID:
         raise UserError(f"a grid holds at most {LARGEST_GRID:,} images. Lower num_samples, or write an .npz")
     if not is_grid and len(jobs) > 1:
@@ -90,8 +92,9 @@ def run(settings: Settings) -> None:
                 batches = (shard["pixels"].numpy() for shard in shards[0])
                 write_samples(partial, batches, labels[0].numpy(), shape.resolution)
         shutil.rmtree(folder, ignore_errors=True)
+    composed = f"compose={spell(settings.compose).strip('[]')} " if weights else ""
     lists = " ".join(f"{key}={spell(getattr(settings, key)).strip('[]')}" for key in ("w", "T", "seed"))
-    say(f"Wrote {out}: {summary.name}, {jobs[-1].method}, {lists}")
+    say(f"Wrote {out}: {summary.name}, {jobs[-1].method}, {composed}{lists}")
 
 
 def _check_room(folder: Path, images: int, data: Blueprint) -> None:

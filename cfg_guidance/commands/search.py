@@ -12,4 +12,4 @@ def run(settings: Settings) -> None:
     trained = trained_runs(settings)
     announce(settings, scoring_hardware(trained[0].settings, trained[0].checkpoint.record.recipe.train.precision))
     search(trained)
-    say("These FIDs are rough. `cfg sweep` with the same settings and the best w scores it for the table.")
+    say("These FIDs are rough, and compare only at equal samples. `cfg sweep` scores the best w for the table.")

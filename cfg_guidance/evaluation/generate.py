@@ -21,7 +21,7 @@ def balanced_labels(num_samples: int, classes: int, seed: int) -> Tensor:
 
 
 def samples_at_once(sampling: Sampling, batch_size: int, weights: Sequence[float] = ()) -> int:
-    """The network should see 2 × batch_size rows throughout, since it may be compiled for that one size."""
+    """About 2 × batch_size rows fill the memory. A classifier's gradient takes that of a second row."""
     rows = len(weights) + 1 if weights else 1 if sampling.w == 0 or sampling.guidance == "auto" else 2
     return max(1, 2 * batch_size // rows)
 

@@ -14,6 +14,7 @@ from cfg_guidance.settings import Settings
 
 @dataclass(frozen=True)
 class Guide:
+    path: Path
     weights: Pretrained
     summary: GuideSummary
 
@@ -50,7 +51,7 @@ def load_guide(
         name = f"its own step {guide.record.step:,}"  # One name for every column of a table.
     # The gradient of the input alone costs about as much as the pass itself.
     cost = (1 + is_classifier) * guide.blueprint.plan.flops / model.plan.flops
-    return Guide(guide, GuideSummary(digest=guide.summary.digest, name=name, cost=cost))
+    return Guide(path, guide, GuideSummary(digest=guide.summary.digest, name=name, cost=cost))
 
 
 def _default_path(settings: Settings, run: Run, record: CheckpointRecord) -> Path | None:
@@ -62,10 +63,12 @@ def _default_path(settings: Settings, run: Run, record: CheckpointRecord) -> Pat
             )
         return earlier[0]
     if settings.guidance == "classifier":
-        folder = Run.at(settings.for_classifier(), 0).folder
-        if not Run(folder).checkpoints():
-            raise UserError(f"{folder} has no noisy classifier yet. Run `cfg train network=classifier`, or add guide=")
-        return folder
+        classifier = Run.at(settings.for_classifier(), 0)
+        if not classifier.checkpoints():
+            raise UserError(
+                f"{classifier.folder} has no checkpoint yet. Run `cfg train network=classifier`, or add guide="
+            )
+        return classifier.checkpoints()[0]
     return None
 
 

@@ -33,7 +33,9 @@ class Standing(NamedTuple):
 class Result(NamedTuple):
     best: float
     tied: list[float]
-    """The others that it never left clearly behind."""
+    """The others that were level with it at the end."""
+    unfinished: list[float]
+    """Those that the budget could not carry further, though they were not clearly behind."""
     standings: dict[float, Standing]
 
 
@@ -49,7 +51,7 @@ def race(
     `agreed` does a computation so that all the ranks get one answer, and so drop the same w.
     """
     budget, alive, standings = BUDGET * whole * len(ws), list(ws), dict[float, Standing]()
-    undecided: list[float] = []
+    unfinished: list[float] = []
     sizes = [int(share * whole) for share in ROUNDS]
     for number, size in enumerate(sizes):
         standings |= {w: agreed(partial(_standing, features(w, size), real, whole)) for w in alive}
@@ -60,8 +62,8 @@ def race(
             break
         # Half of what is left is held back, since the closest calls come last.
         room = max(2, int(left / 2 / (sizes[number + 1] - size)))
-        alive, undecided = alive[:room], undecided + alive[room:]
-    return Result(alive[0], sorted(alive[1:] + undecided), standings)
+        alive, unfinished = alive[:room], unfinished + alive[room:]
+    return Result(alive[0], sorted(alive[1:]), sorted(unfinished), standings)
 
 
 def _standing(features: Tensor, real: Gaussian, whole: int) -> Standing:

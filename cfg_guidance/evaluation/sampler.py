@@ -24,7 +24,7 @@ from cfg_guidance.runtime.tensor_files import Tensors
 from cfg_guidance.settings import Settings, spell
 
 
-def sampling_jobs(settings: Settings, hardware: Hardware, has_null: bool, guide: Guide | None) -> list[Sampling]:
+def sampling_jobs(settings: Settings, precision: str, has_null: bool, guide: Guide | None) -> list[Sampling]:
     """One for each combination of seed, T and w."""
     if not has_null and settings.guidance == "cfg" and any(settings.w):
         raise UserError(
@@ -32,7 +32,7 @@ def sampling_jobs(settings: Settings, hardware: Hardware, has_null: bool, guide:
             "rule. Use w=0 or another guidance=, or name another model with p_uncond="
         )
     shared = settings.model_dump(include={"sampler", "num_samples", "threshold"})
-    shared |= {"v": settings.v if settings.sampler == "ancestral" else None, "precision": hardware.precision}
+    shared |= {"v": settings.v if settings.sampler == "ancestral" else None, "precision": precision}
     rule = settings.model_dump(include={"guidance", "interval", "apg", "rescale"}) | {"guide": guide and guide.summary}
     # At w = 0 no rule acts, so all of them share one cell.
     jobs = [

@@ -72,6 +72,7 @@ def _run(work: Work, path: Path) -> None:
             SearchRecord(
                 best=jobs[result.best],
                 tied=result.tied,
+                unfinished=result.unfinished,
                 standings=standings,
                 extractor=scorer.extractor.summary,
                 weights_digest=scorer.record.weights_digest,
@@ -80,8 +81,13 @@ def _run(work: Work, path: Path) -> None:
 
 
 def _report(record: SearchRecord) -> None:
+    ends = {
+        "best": [record.best.w],
+        "tied": record.tied,
+        "behind, though not clearly, and left for lack of samples": record.unfinished,
+    }
     for w, samples, fid in record.standings:
-        say(f"  w={spell(w):4} {samples:7,} samples  FID about {fid:7.2f}")
+        end = next((how for how, ws in ends.items() if w in ws), "clearly behind")
+        say(f"  w={spell(w):4} {samples:7,} samples  FID about {fid:7.2f}  {end}")
     spent, whole = sum(samples for _, samples, _ in record.standings), record.best.num_samples * len(record.standings)
-    tied = f", not told apart from w={spell(record.tied).strip('[]')}" if record.tied else ""
-    say(f"Best: w={spell(record.best.w)}{tied}. That took {spent:,} samples, {spent / whole:.0%} of a sweep's.")
+    say(f"Best: w={spell(record.best.w)}. That took {spent:,} samples, {spent / whole:.0%} of a sweep's.")

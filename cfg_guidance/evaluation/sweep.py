@@ -88,21 +88,25 @@ def cell_bytes(cells: int, num_samples: int, image_values: int, *, drawn: int, a
 
 
 def scoring_hardware(settings: Settings, trained_in: Precision) -> Hardware:
-    """By default in the run's own precision, so that its table is one table on any machine."""
-    return choose_hardware(settings, trained_in if settings.precision == "auto" else settings.precision)
+    return choose_hardware(settings, scoring_precision(settings, trained_in))
 
 
-def scoring_jobs(settings: Settings, hardware: Hardware, p_uncond: float, guide: Guide | None) -> list[Sampling]:
+def scoring_precision(settings: Settings, trained_in: Precision) -> Precision:
+    """By default the run's own, so that its table is one table on any machine."""
+    return trained_in if settings.precision == "auto" else settings.precision
+
+
+def scoring_jobs(settings: Settings, precision: str, p_uncond: float, guide: Guide | None) -> list[Sampling]:
     if settings.num_samples < 2:
         raise UserError("num_samples=1 has no covariance, and so no FID. Use 2 or more; the paper uses 50000")
-    return sampling_jobs(settings, hardware, p_uncond > 0, guide)
+    return sampling_jobs(settings, precision, p_uncond > 0, guide)
 
 
 def _gather(trained: TrainedRun) -> Work:
     run, record, settings = trained.run, trained.checkpoint.record, trained.settings
     hardware = scoring_hardware(settings, record.recipe.train.precision)
     guide = guide_of_run(settings, run, record)
-    jobs = scoring_jobs(settings, hardware, record.recipe.p_uncond, guide)
+    jobs = scoring_jobs(settings, hardware.precision, record.recipe.p_uncond, guide)
     dataset = dataset_of(run, record, settings)
     extractor = load_extractor(settings, hardware.device, lambda: dataset)
     if settings.reference:

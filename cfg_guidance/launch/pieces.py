@@ -1,10 +1,11 @@
 """A command as the jobs of an array: one for each model, or for each cell. What they would refuse is refused now."""
 
-from itertools import product
 from pathlib import Path
 
-from cfg_guidance.evaluation.sweep import cell_bytes
+from cfg_guidance.evaluation.guides import guide_of_run
+from cfg_guidance.evaluation.sweep import cell_bytes, scoring_jobs, scoring_precision
 from cfg_guidance.runtime.disk import bytes_in, require_disk
+from cfg_guidance.runtime.store import Run, step_of
 from cfg_guidance.settings import Settings, spell
 from cfg_guidance.training.runs import find_trainings
 from cfg_guidance.training.trained import trained_runs
@@ -30,10 +31,17 @@ def split(verb: str, settings: Settings, *, at_once: int) -> tuple[list[list[str
         pins.add(run.shards_of(record.step) / "queued")  # The jobs may wait for days, while the training goes on.
         saved += bytes_in(run.shards_of(record.step))
         scored = [cell.sampling for cell in run.cells().values() if cell.step == record.step]
-        for seed, T, w in product(asked.seed, asked.T, asked.w):
-            cell = {"p_uncond": record.recipe.p_uncond, "train.steps": record.step, "w": w, "T": T, "seed": seed}
+        guide = guide_of_run(asked, run, record)
+        if guide and guide.path in Run(guide.path.parent.parent).checkpoints():
+            pins.add(Run(guide.path.parent.parent).shards_of(step_of(guide.path)) / "queued")
+        model = {"p_uncond": record.recipe.p_uncond, "train.steps": record.step} | (
+            {"guide": guide.path} if guide else {}
+        )
+        precision = scoring_precision(asked, record.recipe.train.precision)
+        for job in scoring_jobs(asked, precision, record.recipe.p_uncond, guide):
+            cell = model | {"w": job.w, "T": job.T, "seed": job.seed}
             pieces.append([f"{key}={spell(value)}" for key, value in cell.items()])
-            unscored += not any((job.seed, job.T, job.w) == (seed, T, w) for job in scored)
+            unscored += job not in scored
     values = record.recipe.data.image_values
     needed = cell_bytes(unscored, asked.num_samples, values, drawn=saved // values, at_once=at_once)
     require_disk(settings.runs_dir, needed, f"scoring {min(unscored, at_once)} cells at once (array_parallelism)")

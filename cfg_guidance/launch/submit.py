@@ -26,6 +26,10 @@ EARLY_SECONDS = 60
 
 
 def submit(verb: str, arguments: list[str], jobs: list[Settings], overrides: list[str]) -> Outcome:
+    if verb in ("train", "reproduce") and len({(each.runs_dir, each.name) for each in jobs}) < len(jobs):
+        raise UserError(
+            "that list would send jobs that train the same run at once. Train it once, and give the list to `cfg sweep`"
+        )
     logs = jobs[0].runs_dir / jobs[0].name / "jobs"
     launcher = Launcher(overrides, arguments, logs, _defaults(jobs[0]))
     _refuse_no_time_to_work(launcher.options)

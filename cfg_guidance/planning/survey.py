@@ -89,7 +89,7 @@ class Survey:
         self.data = Images.cached(dataset, data) if dataset else Images.at(Origin(data, self.cache))
         for each, starts in self.trainings if self.data.dataset else ():
             check_same_data(each, starts, cast(Dataset, self.data.dataset).summary)
-        self.jobs = {p: scoring_jobs(settings, each, p, self._find_guide(p)) for p, each in scoring.items()}
+        self.jobs = {p: scoring_jobs(settings, each.precision, p, self._find_guide(p)) for p, each in scoring.items()}
         self.classifier_left = (
             settings.extractor.network == "classifier"
             and not settings.extractor.weights

@@ -3,22 +3,22 @@
 from collections import defaultdict
 
 from cfg_guidance.reporting.estimates import Estimate
-from cfg_guidance.reporting.panels import Panel, Series
+from cfg_guidance.reporting.panels import Series
 from cfg_guidance.reporting.table import COST, COST_NOTE, PAPERS_METRICS, Table, Value, show_value
 from cfg_guidance.settings import spell
 
 METRICS = [COST, *PAPERS_METRICS]
 
 
-def compare_methods(name: str, panels: list[Panel]) -> list[Table]:
+def compare_methods(name: str, series: list[Series]) -> list[Table]:
     """A table for each way of scoring that has seen more than one method or sampler."""
     groups: dict[object, list[Series]] = defaultdict(list)
-    for panel in panels:
-        groups[panel.first.yardstick] += panel.series()
+    for each in series:
+        groups[each.first.yardstick].append(each)
     return [
-        _table(name, series)
-        for series in groups.values()
-        if len({(each.method, each.first.sampling.sampler) for each in series}) > 1
+        _table(name, group)
+        for group in groups.values()
+        if len({(each.method, each.first.sampling.sampler) for each in group}) > 1
     ]
 
 
@@ -28,7 +28,7 @@ def _table(name: str, series: list[Series]) -> Table:
     found.sort(key=lambda row: [(estimate or Estimate(0)).mean for estimate in row[2]])
     bests = [metric.best_of(filter(None, (row[2][i] for row in found))) for i, metric in enumerate(METRICS)]
     rows = [
-        [[Value(each.method)], *([Value(text)] for text in [*each.setting, spell(w)])]
+        [[Value(each.method)], *([Value(text)] for text in [*_setting(each, series), spell(w)])]
         + [[show_value(*box)] for box in zip(estimates, METRICS, bests, strict=True)]
         for each, w, estimates in found
     ]
@@ -36,3 +36,10 @@ def _table(name: str, series: list[Series]) -> Table:
     header = ["Method", "Model", "Sampler", "Best w", *(metric.heading for metric in METRICS)]
     title = f"{name}: methods by cost, scored by {cell.extractor.name} at N={cell.sampling.num_samples:,}"
     return Table(title, header, [rows], ["Best w is that of least FID, among those scored.", COST_NOTE])
+
+
+def _setting(own: Series, series: list[Series]) -> tuple[str, str]:
+    """With all else that tells it from a row of the same model and sampler."""
+    footing, others = own.first.footing(), [each.first.footing() for each in series if each.setting == own.setting]
+    apart = [f"{key}={spell(value)}" for key, value in footing.items() if any(other[key] != value for other in others)]
+    return ", ".join([own.setting[0], *apart]), own.setting[1]

@@ -43,6 +43,12 @@ class Series:
         return min(own, key=lambda w: self.fid[w].mean)
 
     @property
+    def shows_its_best(self) -> bool:
+        """Whether it has enough values of w, on both sides of its least FID, for that to be called the best."""
+        least = min(self.fid, key=lambda w: self.fid[w].mean)
+        return len(self.cells) > 2 and (least == 0 or min(self.cells) < least < max(self.cells))
+
+    @property
     def best_fid(self) -> Estimate:
         """With guidance on: every method has the same unguided cell."""
         return min((fid for w, fid in self.fid.items() if w), key=lambda fid: fid.mean)

@@ -1,6 +1,7 @@
 """The paper's own figures, and how a protocol departs from the paper's."""
 
 import csv
+from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -59,7 +60,7 @@ def departures(cell: Cell, number: int) -> list[str]:
         found.append(warm_start(cell.recipe.init))
     if cell.sampling.method != PLAIN:
         found.append(f"{cell.sampling.method}, not the paper's rule alone")
-    for key, value in _protocol(number).items():
+    for key, value in settings_in(f"experiment/{EXPERIMENTS[number]}").items():
         if ours.get(key, value) != value and key != "guidance" and not (key == "v" and ours[key] is None):
             found.append(f"{key}={spell(ours[key])}, not {spell(value)}")
     if number == 2 and cell.sampling.T not in TABLE_2_T:
@@ -73,6 +74,9 @@ def warm_start(init: WeightsSummary) -> str:
     return f"a warm start from {init.name}, not training from scratch"
 
 
-def _protocol(number: int) -> dict[str, Any]:
-    config: Any = OmegaConf.create((CONFIGS / "experiment" / f"{EXPERIMENTS[number]}.yaml").read_text())
-    return flatten(OmegaConf.to_container(config))  # type: ignore[arg-type]
+@cache
+def settings_in(config: str) -> dict[str, Any]:
+    """What one of our config files says, or nothing if it is not one of ours."""
+    if not (file := CONFIGS / f"{config}.yaml").is_file():
+        return {}
+    return flatten(OmegaConf.to_container(OmegaConf.create(file.read_text())))  # type: ignore[arg-type]

@@ -14,6 +14,7 @@ from cfg_guidance.reporting.comparison import compare_methods
 from cfg_guidance.reporting.formats import claims_to_markdown, print_claims, print_table, to_csv, to_latex, to_markdown
 from cfg_guidance.reporting.page import Chapter, panel_chapter, study_chapter, to_html
 from cfg_guidance.reporting.panels import Panel, split_into_panels
+from cfg_guidance.reporting.remedies import Remedies
 from cfg_guidance.reporting.studies import studies_in
 from cfg_guidance.reporting.table import build_tables
 from cfg_guidance.runtime.files import write_text
@@ -58,13 +59,19 @@ def write_report(folder: Path, settings: Settings, layout: Layout | None = None)
         return False
     newest = max(cells.values(), key=lambda cell: cell.finished, default=None)
     panels = split_into_panels(cells, layout or newest.layout) if newest else []
-    standing = [panel for panel in panels if not panel.superseded(current)]
+    standing = [
+        each
+        for panel in panels
+        for each in panel.series()
+        if not each.first.superseded_by(current.get(each.first.recipe.p_uncond))
+    ]
     experiment = (
         newest.experiment if newest else next((run.experiment for run in current.values()), settings.experiment)
     )
-    place = [f"experiment={experiment}", *[f"name={folder.name}"] * (folder.name != experiment)]
-    place += [f"runs_dir={settings.runs_dir}"] * settings.was_typed("runs_dir")
-    claims = judge_claims([series for panel in standing for series in panel.series()], place)
+    place: dict[str, object] = {} if folder.name == experiment else {"name": folder.name}
+    place |= {"runs_dir": settings.runs_dir} if settings.was_typed("runs_dir") else {}
+    remembered = {key for run in Run.all_in(folder) for key in run.recall().typed}
+    claims = judge_claims(standing, Remedies(experiment, place, remembered))
 
     gallery = Gallery(folder)
     chapters = [

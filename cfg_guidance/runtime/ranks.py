@@ -1,7 +1,8 @@
 """This process among the ranks of one command, and what they tell each other. Alone, it is rank 0 of 1."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -27,6 +28,17 @@ def group(device_type: str) -> Any:
 
     backend, timeout = ("nccl", timedelta(hours=1)) if device_type == "cuda" else ("gloo", timedelta(days=7))
     return dist.new_group(backend=backend, timeout=timeout)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For a verb that the first rank runs by itself, so that nothing in it waits for the others."""
+    global COUNT
+    before, COUNT = COUNT, 1
+    try:
+        yield
+    finally:
+        COUNT = before
 
 
 def share(total: int) -> range:

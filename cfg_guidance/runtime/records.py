@@ -227,6 +227,7 @@ class ReferenceSummary(Section):
 class SearchRecord(Record):
     best: Sampling
     tied: list[float]
+    unfinished: list[float]
     standings: list[tuple[float, int, float]]
     """Each w, with the samples that it got and the FID that they suggest."""
     extractor: ExtractorSummary

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cfg_guidance.runtime.locks import locked
-from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummary, ReferenceSummary, Sampling
+from cfg_guidance.runtime.records import Cell, CheckpointRecord, ExtractorSummary, ReferenceSummary, RunRecord, Sampling
 from cfg_guidance.settings import Settings, spell
 
 REFERENCE_FORMAT = 1
@@ -68,6 +68,9 @@ class Run:
     @property
     def record_path(self) -> Path:
         return self.folder / "run.json"
+
+    def recall(self) -> RunRecord:
+        return RunRecord.read(self.record_path) if self.record_path.exists() else RunRecord()
 
     def checkpoint_path(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step_{step:08d}.safetensors"

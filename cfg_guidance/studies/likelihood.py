@@ -21,9 +21,9 @@ def inputs(subject: Subject) -> object:
 
 
 def measure(subject: Subject) -> tuple[Findings, None]:
-    count, samples = subject.at_most(IMAGES), subject.samples
+    samples = subject.samples(count := subject.at_most(IMAGES))
     with progress("Likelihoods", len(samples), "w") as bar:
-        nats = {w: _log_likelihoods(subject, samples[w][:count]) for w in counted(samples, bar)}
+        nats = {w: _log_likelihoods(subject, samples[w]) for w in counted(samples, bar)}
     first, per_bit = min(nats), subject.data.image_values * math.log(2)
     bounds: list[list[Finding]] = [[w, *(mean_of(-each / per_bit) for each in both)] for w, both in nats.items()]
     changes = {w: both - nats[first] for w, both in nats.items()}

@@ -30,9 +30,11 @@ def inputs(subject: Subject) -> object:
 
 
 def measure(subject: Subject) -> tuple[Findings, Image.Image]:
-    extractor, labels, ws = _extractor(subject), subject.labels, list(subject.samples)
+    extractor, labels, ws = _extractor(subject), subject.labels, subject.settings.w
     real = subject.real_rows(subject.count)
-    sets = dict[float | str, Tensor]([*subject.samples.items(), (REAL, torch.from_numpy(subject.dataset.images(real)))])
+    sets = dict[float | str, Tensor](
+        [*subject.samples(subject.count).items(), (REAL, torch.from_numpy(subject.dataset.images(real)))]
+    )
     spreads = {
         name: spread_within_classes(extractor.tally([pixels])["pooled"].view(len(labels), -1), labels)
         for name, pixels in sets.items()
@@ -106,9 +108,9 @@ def _copying(subject: Subject, sets: dict[float | str, Tensor], real: np.ndarray
         for name, each, is_near in zip(sets, distances, near, strict=True)
     ]
     strips, labels, shown = [], [], min(SHOWN_PAIRS, count)
-    for i, (w, pixels) in enumerate(subject.samples.items()):
+    for i, w in enumerate(subject.settings.w):
         closest = distances[i].argsort()[:shown]
-        strips += [pixels[closest].numpy(), subject.dataset.images(numbers[i][closest].numpy())]
+        strips += [sets[w][closest].numpy(), subject.dataset.images(numbers[i][closest].numpy())]
         labels += [f"w = {spell(w)}", "its nearest"]
     return (
         Sheet(title="Nearest training images", header=["w", "Mean distance", "Least", "Very near, %"], rows=rows),
@@ -123,7 +125,8 @@ def _losers(before: Tensor, after: Tensor, subject: Subject, column: str) -> She
         a, b = before[subject.labels == number], after[subject.labels == number]
         ratio = float(b.mean() / a.mean().clamp(min=1e-30))
         kept[number] = (100 * ratio, 100 * mean_of((b - ratio * a) / a.mean().clamp(min=1e-30))[1])
-    worst = sorted(kept, key=lambda number: kept[number])[:NAMED_CLASSES]
+    # By the top of the interval, or of many small classes it would name the noisiest.
+    worst = sorted(kept, key=lambda number: sum(kept[number]))[:NAMED_CLASSES]
     rows: list[list[Finding]] = [[subject.record.class_names[number], kept[number]] for number in worst]
     return Sheet(title="The classes that lose most diversity", header=["Class", f"Diversity {column}"], rows=rows)
 

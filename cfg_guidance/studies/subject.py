@@ -58,6 +58,7 @@ class Subject:
         self.batch_size = 2 * memory.sample_batch(
             self.record.recipe.plan, self.hardware, 10**6, self.settings.sample_batch
         )
+        self._drawn: dict[float, list[Tensor]] = {w: [] for w in self.settings.w}
         self._folder = trained.run.shards_of(self.record.step) / "studies"
 
     def at_most(self, usual: int) -> int:
@@ -109,7 +110,7 @@ class Subject:
 
     @cached_property
     def jobs(self) -> list[Sampling]:
-        return sampling_jobs(self.settings, self.hardware, self.record.recipe.p_uncond > 0, self.guide)
+        return sampling_jobs(self.settings, self.hardware.precision, self.record.recipe.p_uncond > 0, self.guide)
 
     @property
     def protocol(self) -> str:
@@ -117,18 +118,20 @@ class Subject:
         return f"{job.method}, {job.sampler} sampler, T={job.T}, seed {job.seed}, {job.precision}"
 
     @cached_property
-    def samples(self) -> dict[float, Tensor]:
-        """8-bit pixels for each w, on the same noise and labels."""
-        require_disk(self._folder, len(self.jobs) * self.count * self.data.image_values, "the studies' samples")
-        network, drawn = self.trained.checkpoint.network(), {}
-        sampler = Sampler(network, self.guide, self.settings, self.hardware, count_passes(self.jobs))
+    def _sampler(self) -> Sampler:
+        network = self.trained.checkpoint.network()
+        return Sampler(network, self.guide, self.settings, self.hardware, count_passes(self.jobs))
+
+    def samples(self, count: int) -> dict[float, Tensor]:
+        """The first so many for each w, as 8-bit pixels, on the same noise and labels. None is drawn twice."""
         for job in self.jobs:
-            shards = sampler.shards(
-                self._folder / content_key(job.identity(), self.record.weights_digest), job, self.labels
-            )
-            shards.fill(wait=True)
-            drawn[job.w] = torch.cat([shard["pixels"] for shard in shards])
-        return drawn
+            if (first := sum(map(len, drawn := self._drawn[job.w]))) < count:
+                require_disk(self._folder, (count - first) * self.data.image_values, "the studies' samples")
+                folder = self._folder / content_key(job.identity(), self.record.weights_digest, first, count)
+                shards = self._sampler.shards(folder, job, self.labels[:count], first=first)
+                shards.fill(wait=True)
+                drawn += [shard["pixels"] for shard in shards]
+        return {w: torch.cat(drawn)[:count] for w, drawn in self._drawn.items()}
 
     @contextmanager
     def held(self) -> Iterator[None]:

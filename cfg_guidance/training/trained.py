@@ -40,7 +40,7 @@ def remember(run: Run, settings: Settings, data_path: Path | None, *, afresh: bo
 
 
 def last_data_path(runs: Iterable[Run]) -> Path | None:
-    return next(filter(None, (_recall(run).data_path for run in runs)), None)
+    return next(filter(None, (run.recall().data_path for run in runs)), None)
 
 
 def trained_runs(settings: Settings) -> list[TrainedRun]:
@@ -114,12 +114,8 @@ def _open(run: Run, settings: Settings) -> TrainedRun:
 
 
 def _still_holds(run: Run, settings: Settings) -> dict[str, Any]:
-    typed = _recall(run).typed
+    typed = run.recall().typed
     changed = [
         key for key in DEPENDENT if key in settings.typed and typed.get(key) not in (None, getattr(settings, key))
     ]
     return {key: value for key, value in typed.items() if not any(key in DEPENDENT[each] for each in changed)}
-
-
-def _recall(run: Run) -> RunRecord:
-    return RunRecord.read(run.record_path) if run.record_path.exists() else RunRecord()
