@@ -20,8 +20,8 @@ WITHOUT_FIGURES = """
 import sys
 from cfg_guidance import cli
 from cfg_guidance.reporting import report
-report.draw_figures, report.print = lambda *_: [], lambda *_: None
-report.print_table = lambda _: None
+report._draw_panel, report.figures.training_curves, report.print = lambda *_: [], lambda _: None, lambda *_: None
+report.print_table = report.print_claims = lambda _: None
 cli.main(sys.argv[1:])
 """
 
@@ -63,6 +63,8 @@ def main(scratch):
     )
     report("table")
     print(f"{run('-c', WITHOUT_FIGURES, 'table', *keys)[0]:6.1f} s  cfg table, without its figures")
+    for line in ["search p_uncond=0.1", "export out={0}/exported"]:
+        report(line)
 
 
 if __name__ == "__main__":

@@ -262,3 +262,12 @@ def test_digits_lose_nothing():
     found, digits = load_data(None, channels=1), load_digits()
     levels = np.round(found.images(np.arange(1797)) / 255 * 16)
     assert pairs(levels, found.labels) == pairs(digits.images, digits.target)
+
+
+def test_idx_test_files_are_read_only_when_they_are_alone():
+    write_idx("both", PIXELS[:, 1], LABELS)
+    for path in list(Path("both").iterdir()):
+        path.rename(path.with_name(path.name.replace("train", "t10k")))
+    assert contents(load_data("both", channels=1)) == pairs(PIXELS[:, 1], LABELS)
+    write_idx("both", PIXELS[:, 0], LABELS)
+    assert contents(load_data("both", channels=1)) == pairs(PIXELS[:, 0], LABELS)

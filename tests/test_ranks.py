@@ -120,3 +120,8 @@ def test_each_rank_takes_its_own_gpu(monkeypatch, name, ranks, expected):
     for refused, reason in [(("auto", 5), "this machine has 4"), (("cuda:1", 2), "CUDA_VISIBLE_DEVICES")]:
         with pytest.raises(UserError, match=reason):
             choose_device(*refused)
+
+
+def test_a_verb_for_one_rank_does_not_wait_for_the_others(cfg, trained):
+    first, _ = map(finish, start_nodes(*["analyze study=gradient w=1 num_samples=2"] * 2))
+    assert "Asymmetry" in first
