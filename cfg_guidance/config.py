@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 from pydantic import ValidationError
 from yaml import YAMLError
 
@@ -213,5 +214,7 @@ def _explain_composition(error: Exception, arguments: list[str]) -> str:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
         choices = ", ".join(error.options)
         return f"{group}={choice} does not exist. Choose from {choices}, or add the --config-dir that holds it"
+    if isinstance(error, InterpolationKeyError) and (key := re.search("'(.+?)'", str(error))):
+        return f"{key[1]} is missing from the config"
     reason = " ".join(str(error).split("Config search path")[0].split())
     return f"cannot make settings of `{' '.join(arguments)}`: {reason}"

@@ -54,12 +54,12 @@ VERBS = {
     ),
     "sweep": Verb(
         "Score samples from each trained model, or from the p_uncond named.",
-        ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2", "protocol=fast guidance=cfg,auto w=0.5,1"],
+        ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2", "protocol=fast guidance=auto w=0.5,1"],
         [*PLACE, *SAMPLING, "extractor", "reference", *MACHINE],
     ),
     "search": Verb(
         "Find the w of least FID, from a quarter of the samples that sweeping every w would take.",
-        ["", "p_uncond=0.1 protocol=fast w='range(0,2,0.1)'"],
+        ["", "p_uncond=0.1 protocol=fast w=0,0.5,1,1.5,2,3"],
         [*PLACE, *SAMPLING, "extractor", "reference", *MACHINE],
     ),
     "analyze": Verb(

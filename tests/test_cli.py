@@ -73,7 +73,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("sweep t=8", "Did you mean T?"),
         ("sweep seed=-1", "seed=-1"),
         ("sweep num_samples=1", "num_samples=1"),
-        ("sweep sampler=euler", "'ancestral' or 'ddim'"),
+        ("sweep sampler=euler", "'ancestral', 'ddim' or 'sde2m'"),
         ("sweep guidance_scale=1.5", "use w=0.5"),
         ("sweep +guidance_scale=big", "1 + w"),
         ("sweep p_uncond=0.1,0.2", "Train one first: cfg train p_uncond=0.2"),

@@ -31,10 +31,10 @@ def before_each(monkeypatch, owner, name, action):
     """Calls `action` with the number of each call of a function, from 1, and that call's arguments."""
     original, calls = getattr(owner, name), []
 
-    def wrapped(*arguments):
+    def wrapped(*arguments, **named):
         calls.append(arguments)
         action(len(calls), *arguments)
-        return original(*arguments)
+        return original(*arguments, **named)
 
     monkeypatch.setattr(owner, name, wrapped)
     return calls

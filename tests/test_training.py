@@ -17,6 +17,7 @@ from cfg_guidance.evaluation.method import guided_model, run_sampler
 from cfg_guidance.networks.unet import build
 from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.store import Run
 from cfg_guidance.training.batches import batch_rows
 from cfg_guidance.training.trainer import Trainer
 
@@ -165,9 +166,12 @@ def test_divergence_names_the_step_and_keeps_the_last_good_checkpoint(cfg, train
 def test_curves_and_grids_are_written(cfg):
     cfg(f"train {TINY} train.steps=20 train.preview_every=10")
     events = EventAccumulator("runs/digits/p_uncond_0.1/tensorboard").Reload()
-    first, second = events.Scalars("train/loss")
-    assert (first.step, second.step) == (10, 20)
+    early, first, second = events.Scalars("train/loss")
+    assert (early.step, first.step, second.step) == (3, 10, 20)
     assert second.value < first.value
+    run = Run(Path("runs/digits/p_uncond_0.1"))
+    assert [path.name for path in run.checkpoints("guides")] == ["step_00000003.safetensors"]
+    assert sum(total for step, _, total in run.newest_record().losses if step > 10) == pytest.approx(10 * second.value)
     assert [image.step for image in events.Images("samples")] == [10, 20]
     assert len(list(Path("runs/digits/p_uncond_0.1/samples").glob("*.png"))) == 2
 

@@ -31,7 +31,7 @@ def save(figure: Figure, stem: Path) -> list[Path]:
     paths = [stem.with_name(f"{stem.name}.{kind}") for kind in ("png", "pdf")]
     for path in paths:
         with atomic(path) as partial:
-            figure.savefig(partial, dpi=150)
+            figure.savefig(partial, dpi=150, metadata={"CreationDate": None})  # So that equal results give equal files.
         figure.set_layout_engine("none")  # Laying it out once is enough.
     return paths
 
