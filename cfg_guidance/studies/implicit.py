@@ -1,7 +1,5 @@
 """The implicit classifier p(c|x) ∝ p(x|c) p(c): how well it classifies, and where it points."""
 
-import math
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -21,7 +19,7 @@ from cfg_guidance.runtime.findings import Finding, Findings, Sheet
 from cfg_guidance.runtime.store import Run, cache_folder
 from cfg_guidance.studies import unseen
 from cfg_guidance.studies.gradient import LEVELS
-from cfg_guidance.studies.subject import Subject, mean_of
+from cfg_guidance.studies.subject import Subject, mean_of, percent_of
 
 BETWEEN, NOISE_LEVELS = (-8.0, 8.0), 16
 PAIRS, FEWEST_IMAGES, ANGLE_IMAGES = 5000, 100, 100
@@ -57,7 +55,7 @@ def measure(subject: Subject) -> tuple[Findings, None]:
     names = ["Implicit, by the bound", "Implicit, weighted as in training", scorer.summary.name]
     found = [*torch.cat(logits, dim=1).cpu(), scorer.measure([images.pixels]).logits]
     rows: list[list[Finding]] = [
-        [name, _accuracy(each.argmax(dim=1) == images.labels)]
+        [name, percent_of(each.argmax(dim=1) == images.labels)]
         for name, each in zip(names, found, strict=True)
         if each is not None
     ]
@@ -124,9 +122,3 @@ def _noisy_classifier(subject: Subject) -> Guide | None:
 
 def _count(subject: Subject) -> int:
     return subject.at_most(max(FEWEST_IMAGES, PAIRS // subject.data.classes))
-
-
-def _accuracy(right: Tensor) -> tuple[float, float]:
-    """In percent. Agresti and Coull's width, which is not zero when all are right."""
-    share = (int(right.sum()) + 2) / (len(right) + 4)
-    return 100 * float(right.double().mean()), 196 * math.sqrt(share * (1 - share) / (len(right) + 4))

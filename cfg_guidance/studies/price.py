@@ -15,7 +15,7 @@ from cfg_guidance.reporting.grids import tile
 from cfg_guidance.runtime.console import counted, progress
 from cfg_guidance.runtime.findings import Finding, Findings, Grid, Sheet
 from cfg_guidance.settings import spell
-from cfg_guidance.studies.subject import Subject, mean_of
+from cfg_guidance.studies.subject import Subject, mean_of, percent_of
 
 REAL = "Real"
 QUERIES, ROWS_AT_ONCE, NAMED_CLASSES, SHOWN_PAIRS = 500, 2048, 5, 8
@@ -104,7 +104,7 @@ def _copying(subject: Subject, sets: dict[float | str, Tensor], real: np.ndarray
     distances, numbers = (each.view(len(sets), count) for each in found)
     near = distances < distances[-1].quantile(0.05)
     rows: list[list[Finding]] = [
-        [name, mean_of(each), float(each.min()), mean_of(100 * is_near)]
+        [name, mean_of(each), float(each.min()), percent_of(is_near)]
         for name, each, is_near in zip(sets, distances, near, strict=True)
     ]
     strips, labels, shown = [], [], min(SHOWN_PAIRS, count)

@@ -41,6 +41,12 @@ def mean_of(values: Tensor) -> tuple[float, float]:
     return float(values.double().mean()), Z_95 * float(values.double().std()) / math.sqrt(len(values))
 
 
+def percent_of(flags: Tensor) -> tuple[float, float]:
+    """With the half-width of Agresti and Coull, which is not zero when all or none are set."""
+    share = (int(flags.sum()) + 2) / (len(flags) + 4)
+    return 100 * float(flags.double().mean()), 100 * Z_95 * math.sqrt(share * (1 - share) / (len(flags) + 4))
+
+
 class Subject:
     def __init__(self, trained: TrainedRun, command: Settings):
         """`command` has only what was typed for this command: a run's own w and N are meant for its table."""
