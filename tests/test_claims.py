@@ -55,7 +55,10 @@ def verdicts(found):
 def test_the_papers_tables_bear_out_its_claims():
     first = paper(1)
     assert verdicts(first) == ["holds", "holds", "holds", "undecided", "undecided"]
-    assert "FID at w=0.1 is 1.55, and at w=0 1.80: lower by 0.250 ± 0.008, as claimed." in first[SMALL_W].evidence
+    assert (
+        "FID at w=0.1 is 1.55, and at w=0 1.80: the first is lower by 0.250 ± 0.008, as claimed."
+        in first[SMALL_W].evidence
+    )
     assert "T=128,256,1024" in first[STEPS].command
     assert "cfg train" in first[CLASSIFIER].command
     Path("runs").rename("first")

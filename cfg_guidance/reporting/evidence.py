@@ -25,7 +25,7 @@ class Check:
     @classmethod
     def lower(cls, name: str, low: Estimate, other: str, high: Estimate, *, needed: bool = True) -> Self:
         gap = Estimate.sum([(1, high), (-1, low)])
-        return cls(f"{name} is {low.mean:.2f}, and {other} {high.mean:.2f}: {_shown(gap)}", gap, needed)
+        return cls(f"{name} is {low.mean:.2f}, and {other} {high.mean:.2f}: the first is {_shown(gap)}", gap, needed)
 
     @classmethod
     def on_the_whole(cls, name: str, other: str, gaps: dict[float, Estimate]) -> list[Self]:
