@@ -78,7 +78,7 @@ def test_only_a_second_ctrl_c_stops_without_saving(cfg, monkeypatch, number, sav
         monkeypatch, Trainer, "update", lambda call, *_: call == 3 and [signal.raise_signal(number) for _ in "12"]
     )
     assert main(f"train {TINY}".split()) == 128 + number
-    assert len(list(Path("runs").rglob("step_*.safetensors"))) == saved
+    assert len(list(Path("runs").rglob("checkpoints/step_*.safetensors"))) == saved
 
 
 def test_a_stopped_cell_keeps_its_shards_even_for_another_batch_size(cfg, trained, monkeypatch):

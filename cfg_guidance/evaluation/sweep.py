@@ -49,16 +49,9 @@ class Work:
         )
 
     def announce(self) -> None:
-        record, methods = self.scorer.record, {job.method for job in self.paths} - {PLAIN}
-        say(
-            ", ".join(
-                [
-                    f"{record.recipe.label} at step {record.step:,}",
-                    *sorted(methods, key=len)[-1:],
-                    f"scored by {self.scorer.extractor.summary.name}",
-                ]
-            )
-        )
+        record, method = self.scorer.record, max(self.paths, key=lambda job: abs(job.w)).method
+        model = f"{record.recipe.label} at step {record.step:,}" + f", {method}" * (method != PLAIN)
+        say(f"{model}, scored by {self.scorer.extractor.summary.name}")
 
 
 @contextmanager

@@ -44,10 +44,9 @@ class Estimate:
     def sum(cls, terms: Sequence[tuple[float, "Estimate"]]) -> Self:
         """Of factor × estimate. One seed's cells share their noise, so errors add by sample, and may cancel."""
         mean = math.fsum(factor * each.mean for factor, each in terms)
-        if any(each.margin is None for _, each in terms):
-            return cls(mean)
         if not all(each.residuals for _, each in terms):  # Then as if the errors all went one way.
-            return cls(mean, math.fsum(abs(factor) * (each.margin or 0) for factor, each in terms))
+            margins = [abs(factor) * each.margin for factor, each in terms if each.margin is not None]
+            return cls(mean, math.fsum(margins) if len(margins) == len(terms) else None)
         residuals: dict[int, np.ndarray] = {}
         for factor, each in terms:
             residuals |= {seed: residuals.get(seed, 0) + factor * values for seed, values in each.residuals.items()}
