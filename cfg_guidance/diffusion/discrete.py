@@ -1,20 +1,31 @@
 """The time input of a network: where λ falls among the 1,000 steps of the schedule that it was first trained on."""
 
 import math
+from collections.abc import Callable
 from functools import cache
 
 import torch
 from torch import Tensor
 
 STEPS = 1000
+TimeInput = str | Callable[[Tensor], Tensor]
+"""The name of a schedule, or any function of λ."""
 
 
-def time_input(logsnr: Tensor, schedule: str) -> Tensor:
-    """Ours is a formula. A discrete schedule is interpolated in λ, and gives its first or last step beyond its ends."""
+def time_input(logsnr: Tensor, schedule: TimeInput) -> Tensor:
+    if callable(schedule):
+        return schedule(logsnr)
     if schedule == "continuous":
         return STEPS * (2 / math.pi) * torch.atan(torch.exp(-logsnr / 2))
-    rising = _rising(schedule, logsnr.device).to(logsnr.dtype)
-    after = torch.searchsorted(rising, -logsnr).clamp(1, STEPS - 1)
+    if schedule == "sit":
+        return torch.sigmoid(logsnr / 2)
+    return step_at(logsnr, _rising(schedule, logsnr.device))
+
+
+def step_at(logsnr: Tensor, rising: Tensor) -> Tensor:
+    """`rising` is −λ of each step. It is interpolated, and gives the first or last step beyond its ends."""
+    rising = rising.to(logsnr)
+    after = torch.searchsorted(rising, -logsnr).clamp(1, len(rising) - 1)
     return after - ((rising[after] + logsnr) / (rising[after] - rising[after - 1])).clamp(0, 1)
 
 

@@ -31,6 +31,9 @@ class Network(nn.Module):
         """Readies the network for sampling alone."""
         return self.requires_grad_(False).eval()
 
+    def after_step(self) -> None:
+        """Called after each step of the optimiser, for a network that constrains its weights."""
+
     def compile_blocks(self) -> None:
         self.compiled = True
         self.compile(dynamic=False)

@@ -82,6 +82,7 @@ class Trainer:
             group["lr"] = rate * min(1, self.step / max(train.warmup, 1))
         self.optimizer.step()
         self.model.zero_grad()
+        self.model.after_step()
         # The decay warms up, or the initial weights would linger in the average for thousands of steps.
         decay = min(train.ema, self.step / (self.step + 9))
         with torch.no_grad():
