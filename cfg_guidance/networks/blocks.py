@@ -41,6 +41,13 @@ class Upsample(nn.Module):
         return copies.reshape(batch, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
 
 
+def upsampling_kernel(weight: Tensor) -> Tensor:
+    """Each pixel is copied to a 2x2 square, so it meets the sum of the 3x3 kernel at those four shifts."""
+    padded = F.pad(weight.flip(2, 3), (1, 1, 1, 1))
+    rows = padded[:, :, 1:] + padded[:, :, :-1]
+    return (rows[..., 1:] + rows[..., :-1]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
+
+
 class UpsampledConv(nn.Conv2d):
     """A 3x3 convolution of x upsampled by two, as a transposed 4x4 convolution of x itself: 4/9 of the work."""
 
@@ -49,10 +56,7 @@ class UpsampledConv(nn.Conv2d):
         self.frozen: Tensor | None = None
 
     def kernel(self) -> Tensor:
-        """Each pixel is copied to a 2x2 square, so it meets the sum of the 3x3 kernel at those four shifts."""
-        padded = F.pad(self.weight.flip(2, 3), (1, 1, 1, 1))
-        rows = padded[:, :, 1:] + padded[:, :, :-1]
-        return (rows[..., 1:] + rows[..., :-1]).transpose(0, 1).contiguous(memory_format=torch.channels_last)
+        return upsampling_kernel(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         kernel = self.kernel() if self.frozen is None else self.frozen
@@ -118,6 +122,15 @@ class Attention(nn.Module):
         return x + self.out(mixed).permute(0, 3, 1, 2)
 
 
+def narrow_conv(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A 3x3 convolution as one matrix product and nine shifts: fp32 kernels are slow with so few outputs."""
+    height, width = h.shape[2:]
+    taps = F.linear(h.permute(0, 2, 3, 1), weight.permute(2, 3, 0, 1).flatten(0, 2))
+    taps = F.pad(taps, (0, 0, 1, 1, 1, 1)).unflatten(3, (3, 3, -1))
+    shifted = (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3))
+    return sum(shifted, bias).permute(0, 3, 1, 2)
+
+
 class Head(nn.Module):
     """The output layer, always in fp32: at λ = −20 the sampler multiplies its error by 22,026."""
 
@@ -127,13 +140,7 @@ class Head(nn.Module):
         self.conv = zeroed(nn.Conv2d(channels, image_channels, 3, padding=1))
 
     def forward(self, h: Tensor) -> Tensor:
-        # The 3x3 convolution as one matrix product and nine shifts: fp32 kernels are slow with so few outputs.
-        height, width = h.shape[2:]
-        h = self.norm(h.float()).permute(0, 2, 3, 1)
-        taps = F.linear(h, self.conv.weight.permute(2, 3, 0, 1).flatten(0, 2))
-        taps = F.pad(taps, (0, 0, 1, 1, 1, 1)).unflatten(3, (3, 3, -1))
-        shifted = (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3))
-        return sum(shifted, cast(Tensor, self.conv.bias)).permute(0, 3, 1, 2)
+        return narrow_conv(self.norm(h.float()), self.conv.weight, cast(Tensor, self.conv.bias))
 
 
 class AttentionPool(nn.Module):
