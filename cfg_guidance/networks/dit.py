@@ -1,6 +1,8 @@
 """The diffusion transformer with adaLN-Zero (Peebles & Xie 2023), which is also SiT's network (Ma et al. 2024)."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import torch
@@ -18,6 +20,7 @@ from cfg_guidance.runtime.memory import Footprint
 VERSION = 1
 FREQUENCIES = 128
 NORM_EPS = 1e-6
+TYPICAL_TOKENS = 4096  # In a batch. It is only a hint to oneDNN.
 
 
 class DitSizes(Section):
@@ -51,22 +54,61 @@ def sincos_positions(rows: int, columns: int, width: int) -> Tensor:
     return torch.cat([across.sin(), across.cos(), down.sin(), down.cos()], dim=2).float()
 
 
-def modulate(h: Tensor, shift: Tensor, scale: Tensor, eps: float) -> Tensor:
-    return torch.addcmul(shift, F.layer_norm(h, h.shape[-1:], eps=eps), 1 + scale)
+def modulate(h: Tensor, shift: Tensor, scale: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
+    """LayerNorm(h) · (1 + scale) + shift"""
+    if h.is_cpu and torch.compiler.is_compiling():  # Two plain sums compile to faster code than Welford's method.
+        centred = h - h.mean(dim=-1, keepdim=True)
+        normal = centred * torch.rsqrt((centred * centred).mean(dim=-1, keepdim=True) + eps)
+    else:
+        normal = F.layer_norm(h, h.shape[-1:], eps=eps)
+    return torch.addcmul(shift, normal, 1 + scale).to(dtype)
+
+
+def add_gated(h: Tensor, gate: Tensor, branch: Tensor) -> Tensor:
+    return torch.addcmul(h, gate, branch)
+
+
+@cache
+def _compiled_for_any_shape(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    from torch.fx.experimental import _config as shapes
+
+    shapes.use_duck_shape = False  # Or sizes that happen to be equal in the first call would have to stay so.
+    return torch.compile(kernel, dynamic=True, options={"cpp.dynamic_threads": True})
+
+
+def _has_onednn(dtype: torch.dtype) -> bool:
+    return torch.backends.mkldnn.is_available() and (
+        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
 
 
 class Linear(Projection):
-    """Computes in the precision of its input."""
+    """Of batch × rows × columns × width, in the precision of its input, and with the GELU that may follow it."""
+
+    def __init__(self, inputs: int, outputs: int, *, gelu: bool = False):
+        super().__init__(inputs, outputs)
+        self.gelu, self.onednn = gelu, False
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.onednn and not x.requires_grad:  # This kernel takes in the GELU, and has no gradient.
+            activation, form = ("gelu", "tanh") if self.gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, activation, [], form)
         if x.dtype == torch.float32:
-            return super().forward(x)
-        return F.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype))
+            y = super().forward(x)
+        else:
+            y = F.linear(x, self.weight.to_dense() if self.onednn else self.weight.to(x.dtype), self.bias.to(x.dtype))
+        return F.gelu(y, approximate="tanh") if self.gelu else y
 
-    def round_to_bf16(self) -> None:
+    def freeze(self, dtype: torch.dtype) -> None:
         """Into new tensors, since other networks may share the old ones."""
-        self.weight = nn.Parameter(self.weight.bfloat16(), requires_grad=False)
-        self.bias = nn.Parameter(self.bias.bfloat16(), requires_grad=False)
+        if self.onednn:
+            return
+        weight, bias = self.weight.detach().to(dtype), self.bias.detach().to(dtype)
+        self.onednn = weight.is_cpu and _has_onednn(dtype)
+        # oneDNN would lay the weights out anew on each pass. In fp32, saving that would cost a second copy of them.
+        if self.onednn and dtype == torch.bfloat16:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_TOKENS)
+        self.weight, self.bias = nn.Parameter(weight, requires_grad=False), nn.Parameter(bias, requires_grad=False)
 
 
 class Embedding(nn.Module):
@@ -89,18 +131,25 @@ class Block(nn.Module):
     def __init__(self, sizes: DitSizes):
         super().__init__()
         width, self.heads, self.mlp_norm_eps = sizes.width, sizes.heads, sizes.mlp_norm_eps
-        self.modulation = nn.Linear(width, 6 * width)
+        self.modulation = Linear(width, 6 * width)
         self.qkv, self.out = Linear(width, 3 * width), Linear(width, width)
-        self.up, self.down = Linear(width, sizes.hidden), Linear(sizes.hidden, width)
+        self.up, self.down = Linear(width, sizes.hidden, gelu=True), Linear(sizes.hidden, width)
+        self.modulate: Callable[..., Tensor] = modulate
+        self.add_gated: Callable[..., Tensor] = add_gated
 
     def forward(self, h: Tensor, embedding: Tensor, dtype: torch.dtype) -> Tensor:
         """`h` is batch × rows × columns × width and stays in fp32. The two branches compute in `dtype`."""
-        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = self.modulation(embedding)[:, None, None].chunk(6, dim=3)
-        qkv = self.qkv(modulate(h, shift, scale, NORM_EPS).to(dtype))
+        shift, scale, gate, mlp_shift, mlp_scale, mlp_gate = self.modulation(embedding).chunk(6, dim=3)
+        qkv = self.qkv(self.modulate(h, shift, scale, NORM_EPS, dtype))
         q, k, v = qkv.flatten(1, 2).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        h = torch.addcmul(h, gate, self.out(attend(q, k, v).transpose(1, 2).reshape(h.shape)))
-        hidden = self.up(modulate(h, mlp_shift, mlp_scale, self.mlp_norm_eps).to(dtype))
-        return torch.addcmul(h, mlp_gate, self.down(F.gelu(hidden, approximate="tanh")))
+        h = self.add_gated(h, gate, self.out(attend(q, k, v).transpose(1, 2).reshape(h.shape)))
+        hidden = self.up(self.modulate(h, mlp_shift, mlp_scale, self.mlp_norm_eps, dtype))
+        return self.add_gated(h, mlp_gate, self.down(hidden))
+
+    def freeze(self, dtype: torch.dtype) -> None:
+        self.modulation.freeze(torch.float32)  # Its rounding errors would be the same in every token.
+        for layer in (self.qkv, self.out, self.up, self.down):
+            layer.freeze(dtype)
 
 
 class DiT(Network):
@@ -143,16 +192,20 @@ class DiT(Network):
             zeroed(layer)
             if name.startswith("embedding."):
                 nn.init.normal_(layer.weight, std=0.02)
-            elif layer is self.stem or isinstance(layer, Linear):
+            elif not name.endswith(("modulation", "head", "variance")):
                 nn.init.xavier_uniform_(layer.weight.flatten(1))
 
+    @property
+    def branch_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else torch.float32
+
     def forward(self, z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
-        embedding = self.embedding(logsnr, c)
+        embedding = self.embedding(logsnr, c)[:, None, None]
         h = self.stem(z).permute(0, 2, 3, 1).contiguous() + self.positions
         for block in self.blocks:
-            h = block(h, embedding, torch.bfloat16 if self.bf16 else torch.float32)
-        shift, scale = self.modulation(embedding)[:, None, None].chunk(2, dim=3)
-        h = modulate(h, shift, scale, NORM_EPS)
+            h = block(h, embedding, self.branch_dtype)
+        shift, scale = self.modulation(embedding).chunk(2, dim=3)
+        h = modulate(h, shift, scale, NORM_EPS, torch.float32)
         return torch.cat([self._unpatchify(head(h)) for head in (self.head, self.variance) if head], dim=1)
 
     def _unpatchify(self, tokens: Tensor) -> Tensor:
@@ -167,13 +220,18 @@ class DiT(Network):
         return Footprint(sum(weight.numel() for weight in self.parameters()), sizes.depth * block, block)
 
     def freeze(self) -> Self:
-        """Readies the network for sampling alone, rounding once the weights that each pass would."""
-        for layer in self.modules():
-            if self.bf16 and isinstance(layer, Linear):
-                layer.round_to_bf16()
+        """Readies the network for sampling alone, on this device, rounding once the weights that each pass would."""
+        for block in self.modules():
+            if isinstance(block, Block):
+                block.freeze(self.branch_dtype)
         return super().freeze()
 
     def compile_blocks(self) -> None:
-        self.compiled = True
-        for block in self.blocks:  # They are all alike, so they share one compilation.
-            block.compile(dynamic=False)
+        for block in self.modules():  # They are all alike, so they share one compilation.
+            if not isinstance(block, Block):
+                continue
+            if block.modulation.onednn:  # Nearly all else is in oneDNN's kernels already.
+                block.modulate, block.add_gated = map(_compiled_for_any_shape, (modulate, add_gated))
+            else:
+                self.compiled = True
+                block.compile(dynamic=False)
