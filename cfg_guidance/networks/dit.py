@@ -230,7 +230,7 @@ class DiT(Network):
         for block in self.modules():  # They are all alike, so they share one compilation.
             if not isinstance(block, Block):
                 continue
-            if block.modulation.onednn:  # Nearly all else is in oneDNN's kernels already.
+            if self.positions.is_cpu:  # Nearly all else is in oneDNN's kernels already.
                 block.modulate, block.add_gated = map(_compiled_for_any_shape, (modulate, add_gated))
             else:
                 self.compiled = True
