@@ -107,6 +107,13 @@ class Edm2UNet(Network):
     def compile_blocks(self) -> None:
         # Each block shape counts as a recompilation of the same function.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
+        if self.device.type == "cpu":  # Nearly all the time is in oneDNN's convolutions, so only fewer products help.
+            # They would not in fp32, where matrix products can be half as fast, and AMX makes products cheap.
+            if self.bf16 and not torch.cpu._is_amx_tile_supported():
+                for block in self.modules():
+                    if isinstance(block, Block):
+                        block.use_winograd()
+            return
         self.compiled = True
         for block in self.modules():  # Block by block, so that blocks of one shape share the cost.
             if isinstance(block, Block | Head):

@@ -4,6 +4,8 @@ Each constant that keeps a magnitude at one is part of the gain of the layer nex
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +19,8 @@ BALANCE = 0.3
 """A branch's share in its sum with the main path."""
 MAIN_GAIN, BRANCH_GAIN = (share / math.hypot(1 - BALANCE, BALANCE) for share in (1 - BALANCE, BALANCE))
 CLIP = 256
+WINOGRAD_CHANNELS = 128
+"""With fewer, its transforms cost more than they save."""
 
 
 def normalise(x: Tensor, dim: int | tuple[int, ...]) -> Tensor:
@@ -81,6 +85,60 @@ class UpsampledConv(Conv):
         return F.conv_transpose2d(x, self.kernel(x.dtype), stride=2, padding=1)
 
 
+class WinogradConv(nn.Module):
+    """A frozen 3x3 convolution with 16 products for each 2x2 tile, in place of 36 (Lavin & Gray 2016).
+
+    For CPUs, where the plain one already multiplies as fast as they can. The image's sides must be even.
+    """
+
+    kernel: Tensor
+
+    def __init__(self, kernel: Tensor):
+        super().__init__()
+        taps = torch.tensor([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+        matrices = torch.kron(taps, taps) @ kernel.permute(3, 2, 1, 0).reshape(9, -1).float()
+        self.register_buffer("kernel", matrices.to(kernel.dtype).view(16, -1, len(kernel)), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        batch, channels, height, width = x.shape
+        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        tiles = _for_any_shape(_to_tiles)(padded.reshape(batch, height // 2 + 1, 2, width // 2 + 1, 2, channels))
+        products = (tiles.view(16, -1, channels) @ self.kernel).view(16, batch, height // 2, width // 2, -1)
+        return _for_any_shape(_from_tiles)(products).view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+
+def _to_tiles(x: Tensor) -> Tensor:
+    """From batch × rows × 2 × columns × 2 × channels, the 16 terms of each 4x4 patch. Patches overlap by half."""
+
+    def terms(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, ...]:
+        return a - c, b + c, c - b, b - d
+
+    rows, columns = x.shape[1] - 1, x.shape[3] - 1
+    lines = (x[:, i // 2 : i // 2 + rows, i % 2].float() for i in range(4))
+    across = [terms(*(line[:, :, j // 2 : j // 2 + columns, j % 2] for j in range(4))) for line in lines]
+    return torch.stack([term.to(x.dtype) for column in zip(*across, strict=True) for term in terms(*column)])
+
+
+def _from_tiles(products: Tensor) -> Tensor:
+    """From 16 × batch × rows × columns × channels, the pixels of each tile, in the image's order."""
+
+    def pixels(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, ...]:
+        return a + b + c, b - c - d
+
+    down = [pixels(*products[j : j + 4].float()) for j in range(0, 16, 4)]
+    lines = [torch.cat([pixel.to(products.dtype) for pixel in pixels(*row)], dim=3) for row in zip(*down, strict=True)]
+    return torch.stack(lines, dim=2)
+
+
+@cache
+def _for_any_shape(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Compiled once for every block of every network, so that it is ready in seconds."""
+    from torch.fx.experimental import _config as shapes
+
+    shapes.use_duck_shape = False  # Or sizes that happen to be equal in the first call would have to stay so.
+    return torch.compile(function, dynamic=True, options={"cpp.dynamic_threads": True})
+
+
 class Head(Conv):
     """The output layer, always in fp32."""
 
@@ -119,6 +177,13 @@ class Block(nn.Module):
         self.dropout = Dropout(dropout)
         self.conv2 = Conv(outputs, outputs, 3, gain=SILU_GAIN * BRANCH_GAIN)
         self.attention = Attention(outputs, heads) if shape.attention else None
+
+    def use_winograd(self) -> None:
+        """In the frozen convolutions that gain by it."""
+        for name in ("conv1", "conv2") if self.shape.resolution % 2 == 0 else ():
+            conv = getattr(self, name)
+            if type(conv) is Conv and conv.frozen is not None and min(conv.frozen.shape[:2]) >= WINOGRAD_CHANNELS:
+                setattr(self, name, WinogradConv(conv.frozen))
 
     def forward(self, x: Tensor, embedding: Tensor, skip: Tensor | None = None) -> Tensor:
         if skip is not None:

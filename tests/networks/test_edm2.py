@@ -1,5 +1,6 @@
 import copy
 import os
+from functools import partialmethod
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.edm2_weights import LABELS, read_edm2_weights
+from cfg_guidance.networks import edm2_blocks
 from cfg_guidance.networks.edm2 import Edm2UNet
-from cfg_guidance.networks.edm2_blocks import Layer
+from cfg_guidance.networks.edm2_blocks import Layer, WinogradConv
 
 # Its models/ holds small random networks with their inputs, and the output that EDM2's own code gives.
 SHARED_DATA = os.environ.get("SHARED_DATA")
@@ -176,3 +178,35 @@ def test_it_learns_from_scratch_with_its_weights_kept_at_unit_magnitude(classes,
     assert not torch.equal(network(z, logsnr, c), network(z, logsnr, c))
     average = copy.deepcopy(network).eval().requires_grad_(False)
     assert torch.equal(average(z, logsnr, c), copy.deepcopy(average).freeze()(z, logsnr, c))
+
+
+@pytest.fixture
+def uncompiled_winograd(monkeypatch):
+    monkeypatch.setattr(edm2_blocks, "_for_any_shape", lambda function: function)
+    monkeypatch.setattr(edm2_blocks, "WINOGRAD_CHANNELS", 8)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+
+
+def test_winograds_convolution_is_the_plain_one(uncompiled_winograd):
+    kernel, x = torch.randn(5, 3, 3, 3), torch.randn(2, 3, 4, 6)
+    assert relative_error(WinogradConv(kernel)(x), nn.functional.conv2d(x, kernel, padding=1)) < 1e-5
+
+
+def test_a_cpu_uses_winograds_convolution_only_when_frozen_and_at_even_sizes(tmp_path, uncompiled_winograd):
+    file = read_edm2_weights(write_edm2(tmp_path / "a.pkl", resolution=6))
+    exact, training, fast = built(file), built(file, bf16=True), built(file, bf16=True).freeze()
+    for network in (training, fast, fast):
+        network.compile_blocks()
+    counts = [sum(isinstance(layer, WinogradConv) for layer in each.modules()) for each in (training, fast)]
+    assert counts == [0, 7]
+    assert not fast.compiled
+    assert relative_error(fast(*fast.example(3)), exact(*exact.example(3))) < 0.03
+
+
+def test_the_blocks_that_a_gpu_compiles_have_no_graph_breaks(monkeypatch):
+    with torch.device("meta"):
+        network = Edm2UNet((3, 8, 8), 4, **SIZES | {"dropout": 0.1})
+    monkeypatch.setattr(nn.Module, "compile", partialmethod(nn.Module.compile, fullgraph=True, backend="eager"))
+    network.compile_blocks()
+    assert network.compiled
+    assert network(*network.example(2)).requires_grad
