@@ -59,12 +59,17 @@ classifier:
   learning_rate: ${train.learning_rate}
   weight_decay: ${train.weight_decay}
 adm: {schedule: null, new_order: null, head_channels: null, heads: null}
+format: null
+null_class: null
+vae: null
 
 guide: null
 interval: null
 apg: {eta: 1, momentum: 0, norm: null}
 rescale: 0
 threshold: null
+clip: auto
+guided_channels: null
 w: ${table.w}
 T: 256
 v: 0.3

@@ -68,7 +68,7 @@ def results(folder: str | Path) -> list[dict[str, Any]]:
     """A dict for each cell of an experiment's folder, such as runs/digits, with the columns of table.csv."""
     from cfg_guidance.reporting.results import read_results, rows_of
 
-    if not Run.all_in(folder := absolute(folder)):
+    if not Run.scored_in(folder := absolute(folder)):
         raise UserError(f"{folder} holds no runs. Name an experiment's folder, such as runs/digits")
     return rows_of(*read_results(folder))
 
@@ -77,11 +77,13 @@ def load(checkpoint: str | Path, **keys: Any) -> "LoadedModel":
     """A model from anything that checkpoint= takes, with the keys of `cfg sample`."""
     from cfg_guidance.workflows.load import LoadedModel
 
+    opened: dict[str, Any] = {}
+
     def settings(more: Keys) -> Settings:
         command = _command("sample", keys | more | {"checkpoint": checkpoint})
         if len(command.jobs) > 1 or "out" in command.jobs[0]:
             raise UserError("a loaded model takes one value of each key, and no out=")
-        return settings_of("sample", command.jobs[0], command.catalogue)[0]
+        return settings_of("sample", command.jobs[0], command.catalogue, opened)[0]
 
     return LoadedModel(settings)
 

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 import torch
-from helpers import TINY, Outcome, seeded_inception_weights
+from helpers import SHARED_DATA, TINY, Outcome, seeded_inception_weights
 from hypothesis import HealthCheck, settings
 
 from cfg_guidance.cli import main
@@ -28,6 +28,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--forbid-skips", action="store_true", help="fail a test that lacks something, instead of skipping"
     )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("shared_data") and not SHARED_DATA.is_dir():
+        pytest.skip("set SHARED_DATA to the folder of the original code's outputs")
 
 
 @pytest.hookimpl(wrapper=True)

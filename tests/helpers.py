@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import os
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -28,6 +29,8 @@ from cfg_guidance.workflows.train import trainings_of
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "docs/examples"
+# Small random networks in other projects' formats, with what those projects' own code computes from them.
+SHARED_DATA = Path(os.environ.get("SHARED_DATA", "no/shared/data"))
 TINY = "model.channels=8 model.head_channels=8 train.steps=6 train.batch_size=8 train.warmup=2 device=cpu"
 
 

@@ -9,6 +9,7 @@ from helpers import TINY, all_settings, settings_for, snapshot, table_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from public_models import save_pipeline, small_unet
 
 from cfg_guidance.settings.verbs import VERBS
 
@@ -83,7 +84,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("sweep t=8", "Did you mean T?"),
         ("sweep seed=-1", "seed=-1"),
         ("sweep num_samples=1", "num_samples=1"),
-        ("sweep sampler=euler", "Choose from ancestral, ddim, heun, sde2m"),
+        ("sweep sampler=euler", "Choose from ancestral, ddim, euler_maruyama, heun"),
         ("sweep guidance_scale=1.5", "use w=0.5"),
         ("sweep +guidance_scale=big", "1 + w"),
         ("sweep p_uncond=0.1,0.2", "Train one first: cfg train experiment=digits p_uncond=0.2"),
@@ -99,7 +100,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("train +typo=1", "typo is not a setting"),
         ("train ~train.steps=1000", "is not key=value"),
         ("train train.steps=${nothing}", "nothing"),
-        ("train experiment=imagenet", "Choose from cifar10, digits"),
+        ("train experiment=imagenet", "Choose from adm_64, cifar10, digits"),
         ("train experiment=imagenet64", "Add data.path="),
         ("train experiment=imagenet64 data.path=nowhere", "nowhere does not exist"),
         ("train name=../up", "plain folder name"),
@@ -115,7 +116,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("train extractor=null", "extractor=null"),
         ("sweep w=range(0,1,0)", "range(0,1,0)"),
         ("sweep w=glob(*)", "glob(*)"),
-        ("sweep checkpoint=x", "which is for `cfg sample`"),
+        ("sweep classes=3", "which is for `cfg sample`"),
         ("sweep reference=nowhere", "nowhere does not exist"),
         ("reproduce reference=nowhere name=new", "nowhere does not exist"),
         ("sample sampler=ddim,ancestral", "writes one file"),
@@ -164,14 +165,18 @@ def test_help_explains_keys_with_examples_that_compose(cfg, verb):
     assert "runs_dir" in text
     examples = [line.split()[2:] for line in text.splitlines() if line.startswith(f"  cfg {verb}")]
     assert examples
+    save_pipeline("google/ddpm-cifar10-32", unet=small_unet())  # A folder of that name is taken before the hub's.
     assert all(len(all_settings(example, verb)) == 1 for example in examples)
 
 
 @pytest.mark.parametrize("file", sorted(path.name for path in (files("cfg_guidance.cfg") / "experiment").iterdir()))
-def test_every_experiment_composes(file):
+def test_every_experiment_composes(cfg, file):
     name = file.removesuffix(".yaml")
+    if name == "pretrained":
+        assert "checkpoint is missing" in cfg("sweep experiment=pretrained", fails=True).err
+        return
     settings = settings_for(f"experiment={name}", "reproduce")
-    assert (settings.name, settings.w) == (name, PAPER_W)
+    assert (settings.name, settings.w) == (name, [0] if name in ("adm_64", "edm2_s_64") else PAPER_W)
     assert settings.components["extractor"].name == (
         "classifier" if name in ("digits", "fashion_mnist") else "inception"
     )

@@ -34,10 +34,12 @@ def denoising_errors(
     return torch.stack(errors, dim=1), logsnrs
 
 
-def negative_log_likelihood(model: Model, x: Tensor, labels: Tensor, noise: Noise, *, levels: int) -> Tensor:
+def negative_log_likelihood(
+    model: Model, x: Tensor, labels: Tensor, noise: Noise, *, levels: int, between: tuple[float, float] = BOUND_RANGE
+) -> Tensor:
     """An unbiased estimate of an upper bound on −log p(x | c), in nats, as images × labels."""
-    (low, high), values = BOUND_RANGE, x.flatten(1).double()
-    errors, _ = denoising_errors(model, x, labels, noise, between=BOUND_RANGE, levels=levels)
+    (low, high), values = between, x.flatten(1).double()
+    errors, _ = denoising_errors(model, x, labels, noise, between=between, levels=levels)
     signal = 1 / (1 + math.exp(-low))
     prior = (signal * (values.square() - 1) - math.log1p(-signal)).sum(dim=1) / 2  # KL(q(z | x) ‖ N(0, I)) at λ = low
     reconstruction = values.shape[1] * (math.log(2 * math.pi * math.e) - high) / 2  # With p(x | z) = N(z/α, σ²/α²)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from cfg_guidance.diffusion.context import Context, Model
+from cfg_guidance.diffusion.context import Context, Model, eps_in
 from cfg_guidance.errors import UserError
 
 
@@ -24,7 +25,8 @@ class Composition(Context):
         return self.pair(z, logsnr)[0]
 
     def pair(self, z: Tensor, logsnr: Tensor) -> tuple[Tensor, Tensor]:
-        *terms, uncond = self.together(z, logsnr, *self._labels.T, self.null_label)
+        outputs = self._outputs(z, logsnr, *self._labels.T, self.null_label)
+        *terms, uncond = (eps_in(each, z) for each in outputs)
         cond = sum((s * term for s, term in zip(self._weights, terms, strict=True)), (1 - sum(self._weights)) * uncond)
-        self._remember(z, logsnr, cond)
+        self._remember(z, logsnr, torch.cat([cond, outputs[0][:, z.shape[1] :]], dim=1))  # The first class's v.
         return cond, uncond

@@ -15,11 +15,12 @@ def clip(x: Tensor) -> Tensor:
     return x.clamp(-1, 1)
 
 
-def denoiser(guided: Guided, limit: Callable[[Tensor], Tensor] = clip) -> Denoiser:
-    """x = (z − σ ε̃) / α, limited to the range of images."""
+def denoiser(guided: Guided, limit: Callable[[Tensor], Tensor] | None = clip) -> Denoiser:
+    """x = (z − σ ε̃) / α, limited to the range of images if the model is one that clips."""
 
     def denoise(z: Tensor, logsnr: Tensor) -> Tensor:
         alpha, sigma = alpha_sigma(logsnr)
-        return limit((z - sigma * guided(z, logsnr)) / alpha)
+        x = (z - sigma * guided(z, logsnr)) / alpha
+        return limit(x) if limit else x
 
     return denoise

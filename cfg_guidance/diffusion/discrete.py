@@ -7,6 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from cfg_guidance.diffusion.spacing import PAPERS, Spacing, StepSpacing
+
 STEPS = 1000
 TimeInput = str | Callable[[Tensor], Tensor]
 """The name of a schedule, or any function of λ."""
@@ -40,7 +42,14 @@ def betas(schedule: str) -> Tensor:
     return (1 - signal[1:] / signal[:-1]).clamp(max=0.999)
 
 
+def logsnrs_of(schedule: str) -> Tensor:
+    return torch.logit((1 - betas(schedule)).cumprod(0))
+
+
+def step_spacing(schedule: str) -> Spacing:
+    return PAPERS if schedule == "continuous" else StepSpacing(tuple(logsnrs_of(schedule).tolist()))
+
+
 @cache
 def _rising(schedule: str, device: torch.device) -> Tensor:
-    """−λ of each step."""
-    return -torch.logit((1 - betas(schedule)).cumprod(0)).to(device)
+    return -logsnrs_of(schedule).to(device)

@@ -50,6 +50,11 @@ def rescaled(rule: Guided, context: Context, *, share: float) -> Guided:
     return guided
 
 
+def in_channels(rule: Guided, context: Context, count: int) -> Guided:
+    """Guidance only in the first channels, as behind DiT's and SiT's published figures."""
+    return lambda z, logsnr: torch.cat([rule(z, logsnr)[:, :count], context.known_cond(z, logsnr)[:, count:]], dim=1)
+
+
 def dynamic_threshold(x: Tensor, *, quantile: float) -> Tensor:
     """In place of clipping: clips each image at that quantile q ≥ 1 of |x|, and divides by q (Saharia et al. 2022)."""
     pixels = x.flatten(1)

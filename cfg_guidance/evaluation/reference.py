@@ -17,9 +17,12 @@ from cfg_guidance.data.options import DataOptions
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.errors import UserError
+from cfg_guidance.evaluation.edm2_statistics import Edm2Statistics
 from cfg_guidance.evaluation.extractor import Extractor, Measured
 from cfg_guidance.evaluation.statistics import frechet_distance
-from cfg_guidance.evaluation.statistics_file import StatisticsFile, holds_statistics
+from cfg_guidance.evaluation.statistics_file import StatisticsFile, is_npz_of_statistics
+from cfg_guidance.models.fetching import fetched
+from cfg_guidance.runtime.fields import Location
 from cfg_guidance.sampling.class_shares import sample_labels
 from cfg_guidance.store.cells import ReferenceSummary
 from cfg_guidance.store.folders import content_key, reference_path
@@ -50,10 +53,25 @@ def reference_bytes(images_left: int, dimensions: int) -> int:
     return images_left and covariances + 2 * 4 * dimensions * min(images_left, KEPT_FOR_PRECISION)
 
 
-def load_reference(path: Path, data: DataOptions, extractor: Extractor, cache: Path, *, resize: bool) -> Reference:
+def holds_statistics(path: Path) -> bool:
+    return is_npz_of_statistics(path) or (path.is_file() and path.suffix == ".pkl")
+
+
+def statistics_in(path: Path, data: DataOptions, extractor: Extractor, cache: Path) -> Reference | None:
+    """None if it holds images alone."""
+    if not holds_statistics(path):
+        return None
+    return (
+        Edm2Statistics(path, data, extractor) if path.suffix == ".pkl" else StatisticsFile(path, data, extractor, cache)
+    )
+
+
+def load_reference(
+    source: Location, data: DataOptions, extractor: Extractor, cache: Path, *, resize: bool
+) -> Reference:
     """`data` is the shape of the samples, and how to bring real images to it. `resize` allows a set of another size."""
-    if holds_statistics(path):
-        return StatisticsFile(path, data, extractor, cache)
+    if found := statistics_in(path := fetched(source), data, extractor, cache):
+        return found
     dataset = prepare(data.model_copy(update={"path": path}), cache, need_labels=False)
     side = dataset.summary.stored_side
     if side not in (None, data.resolution) and not resize:

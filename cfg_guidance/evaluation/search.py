@@ -37,14 +37,14 @@ def search(scorer: Scorer) -> None:
 
 
 def _run(scorer: Scorer, path: Path) -> None:
-    jobs, run, record = {job.sampling.w: job for job in scorer.generator.jobs}, scorer.run, scorer.record
+    jobs, run, weights = {job.sampling.w: job for job in scorer.generator.jobs}, scorer.run, scorer.weights
     whole, real = scorer.generator.jobs[0].sampling.num_samples, scorer.reference.measured.gaussian
-    needed = int(BUDGET * whole * len(jobs) * record.recipe.data.image_values)
+    needed = int(BUDGET * whole * len(jobs) * weights.image_values)
     ranks.from_first(lambda: require_disk(run.folder, needed, "the search"))
     scorer.generator.passes = int(BUDGET * scorer.generator.passes)
     known, unkept = (
         {w: torch.empty(0, scorer.extractor.dimensions) for w in jobs},
-        run.shards_of(record.step) / f"search_{path.stem}",
+        run.shards_of(weights.step) / f"search_{path.stem}",
     )
 
     def measure(shards: Shards, first: int) -> Tensor:
@@ -53,7 +53,7 @@ def _run(scorer: Scorer, path: Path) -> None:
 
     def features(w: float, count: int) -> Tensor:
         first, job = len(known[w]), jobs[w]
-        kept = run.samples_folder(job.sampling, record.weights_digest)
+        kept = run.samples_folder(job.sampling, weights.weights_digest)
         folder = samples_place(kept, unkept / kept.name, count, keep=scorer.keep_samples)
         shards = scorer.generator.shards(folder, job, scorer.labels(job), count)
         shards.fill(wait=True)
@@ -69,7 +69,7 @@ def _run(scorer: Scorer, path: Path) -> None:
             unfinished=result.unfinished,
             standings=sorted((w, each.samples, each.fid) for w, each in result.standings.items()),
             extractor=scorer.extractor.summary,
-            weights_digest=record.weights_digest,
+            weights_digest=weights.weights_digest,
         ).write(path)
         shutil.rmtree(unkept, ignore_errors=True)
 

@@ -25,7 +25,7 @@ from cfg_guidance.store.tensor_files import cached_tensors
 ADM_IMAGES = 10_000
 
 
-def holds_statistics(path: Path) -> bool:
+def is_npz_of_statistics(path: Path) -> bool:
     with damage_reported(path):
         is_npz = path.is_file() and is_zipfile(path) and Tree(path).names == [f"{path.stem}.npz"]
         return is_npz and {"mu", "sigma"} <= _shapes(path).keys()

@@ -51,10 +51,10 @@ def _begin(scorers: list[Scorer]) -> None:
     needed, shared = 0, 0
     for scorer in scorers:
         if pending := _pending(scorer):
-            count, record = pending[0].sampling.num_samples, scorer.record
+            count = pending[0].sampling.num_samples
             undrawn = [count - items_saved(scorer.samples(job).folder, count) for job in pending]
             at_once = None if scorer.keep_samples else CELLS_IN_FLIGHT
-            own = cell_bytes(undrawn, count, record.recipe.data.image_values, at_once=at_once)
+            own = cell_bytes(undrawn, count, scorer.weights.image_values, at_once=at_once)
             needed = needed + own if scorer.keep_samples else max(needed, own)
             real = scorer.reference.images_left(count, scorer.shares(pending[0]))
             shared = max(shared, reference_bytes(real, scorer.extractor.dimensions))
@@ -67,7 +67,7 @@ def _note_code(scorer: Scorer) -> None:
     """A report may not import a component, so this is how it learns which cells are from older code."""
     used = {f"metrics {scorer.metric.name}": scorer.metric.record.code} if scorer.metric else {}
     for job in scorer.generator.jobs:
-        used |= codes_behind(job.sampling, scorer.record.recipe)
+        used |= codes_behind(job.sampling, scorer.weights.recipe)
     folder = scorer.run.folder.parent
     noted = current_code(folder)
     if used := {part: code for part, code in used.items() if code != noted.get(part, FIRST_VERSION)}:

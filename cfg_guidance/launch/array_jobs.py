@@ -1,19 +1,19 @@
 """A command as the jobs of an array: one for each model, or for each cell. What they would refuse is refused now."""
 
 from pathlib import Path
-from typing import cast
 
 import torch
 
 from cfg_guidance.components.catalogue import Keys
+from cfg_guidance.evaluation.cell import ScoredWeights
 from cfg_guidance.evaluation.sweep import KEEPING, cell_bytes
+from cfg_guidance.models.fetching import fetched
 from cfg_guidance.runtime.disk import require_disk
 from cfg_guidance.runtime.spelling import flatten
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.folders import Run, step_of
-from cfg_guidance.store.records import CheckpointRecord
 from cfg_guidance.store.shards import items_saved
-from cfg_guidance.workflows.parts import guide_of, trained_models
+from cfg_guidance.workflows.parts import guide_of, models_of
 from cfg_guidance.workflows.scorers import rehearsed_jobs
 from cfg_guidance.workflows.train import starts_of
 
@@ -32,25 +32,33 @@ def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys],
             else {"network": "classifier"} | of_classifier
             for each in runs
         ], set()
+    if runs[0].checkpoint:  # Here, since the nodes of a cluster often have no network.
+        for source in filter(None, [runs[0].checkpoint, runs[0].guide, runs[0].reference]):
+            fetched(source)
+        _ = models_of(runs)[0].definition.codec
     if verb != "sweep":
         return [{}], set()
     pieces, pins, undrawn = [], set(), []
-    for settings, model in zip(runs, trained_models(runs), strict=True):
-        run, record, guide = settings.run, cast(CheckpointRecord, model.record), guide_of(settings, model)
-        pins.add(run.shards_of(record.step) / "queued")  # The jobs may wait for days, while the training goes on.
-        if guide and guide.path in Run(guide.path.parent.parent).checkpoints():
-            pins.add(Run(guide.path.parent.parent).shards_of(step_of(guide.path)) / "queued")
-        same = {"p_uncond": run.p_uncond, "train.steps": record.step} | ({"guide": str(guide.path)} if guide else {})
-        scored = [cell.sampling.identity() for cell in run.cells().values() if cell.step == record.step]
+    for settings, model in zip(runs, models_of(runs), strict=True):
+        run, weights, guide = settings.run, ScoredWeights.of(settings.run, model), guide_of(settings, model)
+        same: Keys = {"guide": str(guide.path)} if guide else {}
+        if not settings.checkpoint:
+            pins.add(run.shards_of(weights.step) / "queued")  # The jobs may wait for days, while the training goes on.
+            same |= {"p_uncond": run.p_uncond, "train.steps": weights.step}
+        if guide and isinstance(path := guide.path, Path) and path in Run(path.parent.parent).checkpoints():
+            pins.add(Run(path.parent.parent).shards_of(step_of(path)) / "queued")
+        scored = [
+            cell.sampling.identity() for cell in run.cells().values() if cell.weights_digest == weights.weights_digest
+        ]
         jobs = rehearsed_jobs(settings, model, guide, torch.device("cpu"))
         for job in (job.sampling for job in jobs):
             pieces.append(same | {"w": job.w, "T": job.T, "seed": job.seed})
             if job.identity() not in scored:
                 undrawn.append(
-                    job.num_samples - items_saved(run.samples_folder(job, record.weights_digest), job.num_samples)
+                    job.num_samples - items_saved(run.samples_folder(job, weights.weights_digest), job.num_samples)
                 )
     held = None if settings.keep_samples else at_once
-    needed = cell_bytes(undrawn, settings.num_samples, record.recipe.data.image_values, at_once=held)
+    needed = cell_bytes(undrawn, settings.num_samples, weights.image_values, at_once=held)
     what = f"scoring {min(len(undrawn), at_once)} cells at once (array_parallelism)" if held else f"the sweep{KEEPING}"
     require_disk(settings.runs_dir, needed, what)
     return pieces, pins

@@ -23,7 +23,8 @@ def execute(command: Command) -> Outcome | None:
         raise UserError(f"`cfg {verb}` writes one file, which each value of that list would replace. Give one")
     if len(command.jobs) > 1 and command.show:
         raise UserError("--cfg prints the settings of one job. Give one value of each key but w, p_uncond, T and seed")
-    jobs = [settings_of(verb, keys, command.catalogue) for keys in command.jobs]
+    opened: dict[str, Any] = {}
+    jobs = [settings_of(verb, keys, command.catalogue, opened) for keys in command.jobs]
     ranks.barrier()  # No rank changes a run before all have read it.
     if command.show:
         _show(jobs[0])

@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.models.adm_flags import AdmFlags
 from cfg_guidance.models.pretrained import Pretrained
+from cfg_guidance.models.reading import AdmFlags
 from cfg_guidance.networks.architecture import Architecture, BlockShape, Blueprint, NetworkKind
 from cfg_guidance.store.tensor_files import Tensors
 
@@ -37,12 +37,14 @@ RELEASED = {
 }
 
 
-def read_adm(path: Path, state: Tensors, typed: AdmFlags, resolution: int) -> Pretrained:
+def read_adm(path: Path, state: Tensors, typed: AdmFlags, resolution: int | None) -> Pretrained:
     """`resolution` is for a file that is not a released one: convolutions do not say what they were trained on."""
     network: NetworkKind = "classifier" if POSITIONS in state else "unet"
     blocks = sum(bool(re.fullmatch(r"input_blocks\.\d+\.0\.in_layers\.2\.weight", name)) for name in state)
     resolution, known = RELEASED.get((network, state[FIRST_WEIGHT].shape[1], blocks), (resolution, {}))
     flags = _flags(path, network, known, typed)
+    if not resolution:
+        raise UserError(f"{path} does not say what size of image it was trained on. Add data.resolution=<its side>")
     try:
         blueprint = _blueprint(network, state, blocks, resolution, flags)
         weights = _renamed(state, blueprint, new_order=bool(flags.new_order))
@@ -111,8 +113,6 @@ def _renamed(state: Tensors, blueprint: Blueprint, *, new_order: bool) -> Tensor
             weights[name] = _reordered(weights[name], blueprint.heads(block), new_order=new_order)
     if blueprint.network == "classifier":
         weights["head.positions"] = left.pop(POSITIONS)
-    else:  # The outputs after ε are variances, which Algorithm 2 takes from v.
-        weights |= {name: weights[name][: blueprint.channels] for name in ("head.conv.weight", "head.conv.bias")}
     if left:
         raise KeyError(min(left))
     return weights

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,16 +14,19 @@ from torch.utils.flop_counter import FlopCounterMode
 from cfg_guidance.components.catalogue import PACKAGED, Catalogue
 from cfg_guidance.components.checks import checked
 from cfg_guidance.components.component import Component
+from cfg_guidance.diffusion.discrete import TimeInput, step_spacing
 from cfg_guidance.diffusion.noise import Noise, Purpose
-from cfg_guidance.diffusion.schedule import LOGSNR_MAX, LOGSNR_MIN
+from cfg_guidance.diffusion.spacing import PAPERS, Spacing
 from cfg_guidance.errors import UserError
-from cfg_guidance.networks.architecture import Blueprint, NetworkKind, Schedule
+from cfg_guidance.models.encoding import Codec
+from cfg_guidance.networks.architecture import Blueprint, NetworkKind
 from cfg_guidance.networks.network import Network, PlainNetwork
 from cfg_guidance.networks.unet import NoisyClassifier
 from cfg_guidance.runtime.device import device_in_use
+from cfg_guidance.runtime.fields import Location
 from cfg_guidance.runtime.memory import Footprint
 from cfg_guidance.store.folders import content_key
-from cfg_guidance.store.records import FIRST_VERSION, Recipe
+from cfg_guidance.store.records import FIRST_VERSION, Encoding, Recipe
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,34 @@ class Predictor:
 
     network: Network
     objective: Any = None
+    definition: "Definition | None" = None
 
     def __call__(self, *inputs: Tensor) -> Tensor:
-        return self.objective.eps(self.network, *inputs) if self.objective else self.network(*inputs)
+        return self._eps_and_rest(*inputs)[0] if self.objective else self.network(*inputs)
+
+    def with_learned_v(self, z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
+        """The channels of ε, and then those of the paper's v."""
+        eps, variance = self._eps_and_rest(z, logsnr, c)
+        return torch.cat([eps, (variance + 1) / 2], dim=1)
+
+    @property
+    def null_label(self) -> int:
+        return max(self.network.null_label, 1)
+
+    @property
+    def codec(self) -> Codec:
+        return self.definition.codec if self.definition else Codec(Encoding())
+
+    def _eps_and_rest(self, z: Tensor, logsnr: Tensor, c: Tensor) -> list[Tensor]:
+        rest: list[Tensor] = []
+
+        def without_variance(*inputs: Tensor) -> Tensor:
+            output, variance = self.network(*inputs).chunk(2, dim=1)
+            rest.append(variance)
+            return output
+
+        network = without_variance if self.definition and self.definition.learned_variance else self.network
+        return [self.objective.eps(network, z, logsnr, c if self.network.null_label else torch.zeros_like(c)), *rest]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +71,63 @@ class Definition:
     objective: Component
     image_shape: tuple[int, int, int]
     classes: int
+    """0 for an unconditional model."""
     kind: NetworkKind = "unet"
-    schedule: Schedule = "continuous"
+    schedule: TimeInput = "continuous"
+    encoding: Encoding = field(default_factory=Encoding)
+    vae: Location | None = None
+    """In place of the one that the encoding names."""
+    learned_variance: bool = False
+    own_spacing: Spacing | None = None
+    own_clipping: bool = True
+    """These two are how its authors sample it."""
 
     @classmethod
     def of_recipe(cls, recipe: Recipe, catalogue: Catalogue) -> Self:
         model, objective = catalogue.recorded("model", recipe.model), catalogue.recorded("objective", recipe.objective)
-        return cls(model, objective, recipe.data.image_shape, recipe.data.classes, recipe.network, recipe.schedule)
+        data = recipe.data
+        return cls(model, objective, data.image_shape, data.classes, recipe.network, recipe.schedule, recipe.encoding)
 
     @classmethod
-    def of_blueprint(cls, blueprint: Blueprint) -> Self:
-        model = PACKAGED.component("model", "unet", blueprint.model.model_dump())
-        shape, objective = (blueprint.channels, *[blueprint.resolution] * 2), PACKAGED.component("objective", "epsilon")
-        return cls(model, objective, cast(Any, shape), blueprint.classes, blueprint.network, blueprint.schedule)
+    def of_blueprint(cls, blueprint: Blueprint, learned_variance: bool = False) -> Self:
+        return cls(
+            PACKAGED.component("model", "unet", blueprint.model.model_dump()),
+            PACKAGED.component("objective", "epsilon"),
+            (blueprint.channels, blueprint.resolution, blueprint.resolution),
+            blueprint.classes,
+            blueprint.network,
+            blueprint.schedule,
+            learned_variance=learned_variance,
+            own_spacing=step_spacing(blueprint.schedule),
+        )
+
+    @property
+    def z_shape(self) -> tuple[int, int, int]:
+        return self.encoding.z_shape(self.image_shape)
+
+    @property
+    def labels(self) -> int:
+        """The classes that samples are drawn for. An unconditional model has one, which it ignores."""
+        return max(self.classes, 1)
+
+    @property
+    def can_clip(self) -> bool:
+        return self.encoding == Encoding()
+
+    @property
+    def clips(self) -> bool:
+        return self.own_clipping and self.can_clip
+
+    @cached_property
+    def spacing(self) -> Spacing:
+        if not (own := self.own_spacing or getattr(self.objective(), "spacing", None)):
+            # The paper's first levels need clipping, so a run of latents keeps the steps of the model it started from.
+            own = PAPERS if self.can_clip else step_spacing(str(self.schedule))
+        return own if self.clips else own.unclipped()
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.encoding, self.vae)
 
     def build(self, weights: Mapping[str, Tensor] | None = None) -> Network:
         """On the CPU: newly initialised, or around the given weights."""
@@ -69,7 +141,7 @@ class Definition:
         return network
 
     def predictor(self, network: Network) -> Predictor:
-        return Predictor(network, self.objective() if self.kind == "unet" else None)
+        return Predictor(network, self.objective() if self.kind == "unet" else None, self)
 
     @cached_property
     def code(self) -> str | None:
@@ -109,7 +181,7 @@ class Definition:
         if isinstance(predictor.objective, nn.Module) and list(predictor.objective.parameters()):
             raise UserError(f"{self.objective} has weights, and only a network's are trained. Move them into the model")
         x, _, c = predictor.network.example(2)
-        for logsnr in (LOGSNR_MIN, 0, LOGSNR_MAX):
+        for logsnr in self.spacing.levels(3).tolist():
             checked(predictor(x, x.new_full((2,), float(logsnr)), c), x.shape, f"{parts}, at λ = {logsnr:g},")
         loss = predictor.objective.loss(
             predictor.network, x, c, Noise(0, Purpose.TRAINING, torch.arange(2, device=x.device))
@@ -126,9 +198,10 @@ class Definition:
             return self._new()
 
     def _new(self) -> Network:
-        time_input = {} if self.schedule == "continuous" else {"schedule": self.schedule}
+        inherited: dict[str, Any] = {} if self.schedule == "continuous" else {"schedule": self.schedule}
+        inherited |= {"learned_variance": True} if self.learned_variance else {}
         model = replace(self.model, given=NoisyClassifier) if self.kind == "classifier" else self.model
-        module = model(self.image_shape, self.classes, **time_input)
+        module = model(self.z_shape, self.classes, **inherited)
         if not isinstance(module, nn.Module):
             raise UserError(f"{self.model} should give a torch.nn.Module, and gave {type(module).__name__}")
-        return module if isinstance(module, Network) else PlainNetwork(module, self.image_shape, self.classes)
+        return module if isinstance(module, Network) else PlainNetwork(module, self.z_shape, self.classes)

@@ -1,204 +1,62 @@
-"""The folders of diffusers' UNet2DModel, read and written without diffusers."""
+"""The files in a folder that diffusers saved."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from cfg_guidance.errors import UserError
-from cfg_guidance.models.diffusers_scheduler import SCHEDULER, read_schedule, scheduler_config
-from cfg_guidance.models.pretrained import LABELS, Pretrained
-from cfg_guidance.models.wrappers import load_tensors, unwrap
-from cfg_guidance.networks.architecture import Architecture, Blueprint, Schedule
+from cfg_guidance.models.wrappers import load_saved, unwrap
 from cfg_guidance.runtime.console import say_once
-from cfg_guidance.runtime.files import write_text
-from cfg_guidance.runtime.spelling import spell
-from cfg_guidance.store.outputs import written_together
-from cfg_guidance.store.records import ExportRecord
-from cfg_guidance.store.tensor_files import Tensors, save_tensors
+from cfg_guidance.store.tensor_files import Tensors
 
-CONFIG, WEIGHTS_STEM, AVERAGED_FOLDER = "config.json", "diffusion_pytorch_model", "unet_ema"
-WEIGHTS = f"{WEIGHTS_STEM}.safetensors"
-VARIANTS = (".ema", "", ".fp32", ".fp16", ".bf16")
-OURS = "cfg_guidance.json"
-ENDS = {
-    "stem": "conv_in",
-    "embedding.time.0": "time_embedding.linear_1",
-    "embedding.time.2": "time_embedding.linear_2",
-    "embedding.label": "class_embedding",
-    "head.norm": "conv_norm_out",
-    "head.conv": "conv_out",
-}
-RESIDUAL = {"modulation": "time_emb_proj", "shortcut": "conv_shortcut"} | {
-    name: name for name in ("norm1", "conv1", "norm2", "conv2")
-}
-ATTENTION = {"norm": ["group_norm"], "qkv": ["to_q", "to_k", "to_v"], "out": ["to_out.0"]}
-# What makes it ADM's network, beside its sizes. A config that leaves one of the second group out has our value.
-CHOSEN = {"resnet_time_scale_shift": "scale_shift", "downsample_type": "resnet", "upsample_type": "resnet"}
-DEFAULTS = {
-    "act_fn": "silu",
-    "add_attention": True,
-    "center_input_sample": False,
-    "class_embed_type": None,
-    "flip_sin_to_cos": True,
-    "freq_shift": 0,
-    "mid_block_scale_factor": 1,
-    "mid_block_type": "UNetMidBlock2D",
-    "norm_eps": 1e-5,
-    "norm_num_groups": 32,
-    "time_embedding_type": "positional",
-}
-# The blueprint is made from the first two. The rest act on nothing here, or are what EMAModel adds as it saves.
-NO_PART_OF_THE_CHECK = {
-    "num_class_embeds", "attention_head_dim", "downsample_padding", "num_train_timesteps",
-    "decay", "inv_gamma", "min_decay", "optimization_step", "power", "update_after_step", "use_ema_warmup",
-}  # fmt: skip
-
-
-def write_diffusers(model: Pretrained, folder: Path) -> None:
-    if model.definition.code or not (blueprint := model.definition.blueprint):
-        parts = f"{model.definition.model} with {model.definition.objective}"
-        raise UserError(f"UNet2DModel has no form for {parts}. Only the built-in U-Net that predicts ε is exported")
-    config = _config(blueprint)
-    weights: Tensors = {}
-    for ours, theirs in _names(blueprint):
-        if ours in model.weights:
-            weights |= {
-                name: part.clone() for name, part in zip(theirs, model.weights[ours].chunk(len(theirs)), strict=True)
-            }
-    with written_together(folder, last=CONFIG) as scratch:
-        ExportRecord(class_names=model.class_names, has_null=model.has_null, class_sizes=model.class_sizes).write(
-            scratch / OURS
-        )
-        save_tensors(scratch / WEIGHTS, weights, {"format": "pt"})
-        write_text(scratch / SCHEDULER, json.dumps(scheduler_config(blueprint.schedule)))
-        write_text(scratch / CONFIG, json.dumps(config, indent=2) + "\n")
+CONFIG, AVERAGED_FOLDER = "config.json", "unet_ema"
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+WEIGHT_FILES = [
+    f"diffusion_pytorch_model{variant}.{kind}"
+    for variant in (".ema", "", ".fp32", ".fp16", ".bf16")
+    for kind in ("safetensors", "bin")
+]
+"""The averaged one first, and then the most exact."""
+UNET, DIT = NETWORKS = "UNet2DModel", "DiTTransformer2DModel"
+READ_CLASSES = (*NETWORKS, "AutoencoderKL", "VQModel")
+ADDED_BY_EMA = {"decay", "inv_gamma", "min_decay", "optimization_step", "power", "update_after_step", "use_ema_warmup"}
+OF_THE_OLD_TRANSFORMER = {"only_cross_attention", "use_linear_projection", "double_self_attention", "attention_type"}
 
 
 def model_folder(path: Path) -> Path | None:
-    """A pipeline keeps its model in unet/, and diffusers' training scripts the averaged one in unet_ema/."""
-    folders = (path, path / AVERAGED_FOLDER, path / "unet")
+    """A pipeline keeps its model in unet/ or transformer/, and a training script the averaged one in unet_ema/."""
+    folders = (path, path / AVERAGED_FOLDER, path / "unet", path / "transformer")
     return next((folder for folder in folders if (folder / CONFIG).is_file()), None)
 
 
-def read_diffusers(path: Path, folder: Path) -> Pretrained:
-    if folder.name.startswith("unet"):
-        for decoder in (name for name in ("vae", "vqvae") if (folder.parent / name).is_dir()):
-            raise UserError(f"{path} makes latents for its {decoder}, and cfg reads only models of pixels")
+def autoencoder_beside(folder: Path) -> Path | None:
+    is_in_pipeline = folder.name.startswith(("unet", "transformer"))
+    return next((each for name in ("vae", "vqvae") if is_in_pipeline and (each := folder.parent / name).is_dir()), None)
+
+
+def read_json(path: Path) -> dict[str, Any]:
     try:
-        config = DEFAULTS | json.loads((folder / CONFIG).read_bytes())
-        if config.get("_class_name") != "UNet2DModel":
-            raise UserError(f"{path} is a {config.get('_class_name')}, and cfg reads only diffusers' UNet2DModel")
-        own = ExportRecord.read(folder / OURS) if (folder / OURS).exists() else None
-        rows = config.get("num_class_embeds") or 0
-        blueprint = _blueprint(config, read_schedule(folder), classes=rows - bool(own))
-        _refuse_other_configs(path, config, blueprint)
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"{path} is not a whole UNet2DModel: {error!r}") from None
-    state = _read_weights(folder)
-    weights = {
-        ours: torch.cat([state.pop(name) for name in theirs])
-        for ours, theirs in _names(blueprint)
-        if all(name in state for name in theirs)
-    }
-    if state or (rows and LABELS not in weights):
-        odd = min(state, default="missing class embedding")
-        raise UserError(f"{path} is not of ADM's architecture, or not as its config says: see its {odd}")
-    weights |= {name: value[: blueprint.channels] for name, value in weights.items() if name.startswith("head.conv")}
-    if not rows:  # An unconditional model is all null token.
-        weights[LABELS] = torch.zeros(1, blueprint.layout.embedding)
-    elif own and not own.has_null:
-        weights[LABELS] = weights[LABELS][:-1]
-    has_null = own.has_null if own else not rows
-    model = Pretrained.imported(path, blueprint, weights, has_null=has_null)
-    return replace(model, class_names=own.class_names, class_sizes=own.class_sizes) if own else model
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError, FileNotFoundError) as error:
+        raise UserError(f"{path} cannot be read as a config: {error}") from None
 
 
-def _config(blueprint: Blueprint) -> dict[str, Any]:
-    model = blueprint.model
-    attends = [blueprint.resolution >> level in model.attention for level in range(len(model.multipliers))]
-    head_widths = {block.outputs // blueprint.heads(block) for block in blueprint.layout.blocks if block.attention}
-    if model.channels % 32 or len(head_widths) > 1:
-        raise UserError(
-            "UNet2DModel has no form for this network: it needs model.channels to be a multiple of 32, and "
-            "attention heads of one width (model.head_channels, not model.heads)"
-        )
-    return {
-        "_class_name": "UNet2DModel",
-        "sample_size": blueprint.resolution,
-        "in_channels": blueprint.channels,
-        "out_channels": blueprint.channels,
-        "num_class_embeds": blueprint.classes + 1,
-        "block_out_channels": [model.channels * multiplier for multiplier in model.multipliers],
-        "layers_per_block": model.blocks,
-        "down_block_types": ["AttnDownBlock2D" if yes else "ResnetDownsampleBlock2D" for yes in attends],
-        "up_block_types": ["AttnUpBlock2D" if yes else "ResnetUpsampleBlock2D" for yes in reversed(attends)],
-        "attention_head_dim": head_widths.pop(),
-        "attn_norm_num_groups": 32,
-        "dropout": model.dropout,
-        **CHOSEN,
-        **DEFAULTS,
-    }
+def read_config(folder: Path, classes: Sequence[str]) -> dict[str, Any]:
+    config = {key: value for key, value in read_json(folder / CONFIG).items() if key not in ADDED_BY_EMA}
+    if (config.get("_class_name"), config.get("norm_type")) == ("Transformer2DModel", "ada_norm_zero"):
+        config = {key: config[key] for key in config.keys() - OF_THE_OLD_TRANSFORMER} | {"_class_name": DIT}
+    if config.get("_class_name") not in classes:
+        raise UserError(f"{folder} is a {config.get('_class_name')}, and here cfg reads only {' and '.join(classes)}")
+    return config
 
 
-def _blueprint(config: dict[str, Any], schedule: Schedule, classes: int) -> Blueprint:
-    widths, size = config["block_out_channels"], config["sample_size"]
-    resolution = size[0] if isinstance(size, list) else size
-    model = Architecture(
-        channels=widths[0],
-        multipliers=[width // widths[0] for width in widths],
-        blocks=config["layers_per_block"],
-        attention=[resolution >> level for level, kind in enumerate(config["down_block_types"]) if "Attn" in kind],
-        head_channels=config["attention_head_dim"] or widths[-1],
-        heads=None if config["attention_head_dim"] else 1,
-        dropout=config.setdefault("dropout", 0),
-    )
-    shape = {"resolution": resolution, "channels": config["in_channels"], "classes": classes}
-    return Blueprint(network="unet", schedule=schedule, model=model, **shape)
-
-
-def _refuse_other_configs(path: Path, config: dict[str, Any], blueprint: Blueprint) -> None:
-    """A field that we do not know may change what the weights compute, so it must be unset."""
-    expected = _config(blueprint)
-    allowed: dict[str, list[Any]] = {key: [value] for key, value in expected.items()} | {
-        "sample_size": [blueprint.resolution, [blueprint.resolution] * 2],
-        "out_channels": [blueprint.channels, 2 * blueprint.channels],  # With learned variances.
-        "time_embedding_dim": [None, blueprint.layout.embedding],
-    }
-    for key in sorted((expected.keys() | config.keys()) - NO_PART_OF_THE_CHECK):
-        wanted = allowed.get(key, [None])
-        if config.get(key) not in wanted and (key in allowed or not key.startswith("_")):
-            found = spell(config.get(key))
-            raise UserError(f"{path} is not of ADM's architecture: its {key} is {found}, not {spell(wanted[0])}")
-
-
-def _read_weights(folder: Path) -> Tensors:
-    """Of the variants there, the averaged one, or else the most exact."""
-    names = (f"{WEIGHTS_STEM}{variant}.{kind}" for variant in VARIANTS for kind in ("safetensors", "bin"))
-    if not (path := next(filter(Path.is_file, (folder / name for name in names)), None)):
+def read_weights(folder: Path, first: str) -> Tensors:
+    """`first` is the name of one that the network must have."""
+    if not (path := next(filter(Path.is_file, (folder / name for name in WEIGHT_FILES)), None)):
         raise UserError(f"{folder} has no {WEIGHTS}, nor a .bin or an fp16 variant of it. Save the model in one file")
     if path.name != WEIGHTS or folder.name == AVERAGED_FOLDER:
         say_once(f"Taking the weights in {folder.name}/{path.name}")
-    if not (state := unwrap(path, load_tensors(path), "conv_in.weight")):
-        raise UserError(f"{path} is cut short, or does not hold the weights of a UNet2DModel")
+    if not (state := unwrap(path, load_saved(path)[0], first)):
+        raise UserError(f"{path} is cut short, or does not hold the weights that its config describes")
     return state
-
-
-def _names(blueprint: Blueprint) -> Iterator[tuple[str, list[str]]]:
-    """Each tensor that we may have, with those of theirs that it joins."""
-    layout, layers = blueprint.layout, {ours: [theirs] for ours, theirs in ENDS.items()}
-    for part, name in [("encoder", "down"), ("middle", "mid"), ("decoder", "up")]:
-        level = index = 0
-        for i, block in enumerate(getattr(layout, part)):
-            place = "mid_block" if part == "middle" else f"{name}_blocks.{level}"
-            residual = f"{place}.{name}samplers.0" if block.resample else f"{place}.resnets.{index}"
-            layers |= {f"{part}.{i}.residual.{ours}": [f"{residual}.{theirs}"] for ours, theirs in RESIDUAL.items()}
-            for ours, theirs in ATTENTION.items():
-                layers[f"{part}.{i}.attention.{ours}"] = [f"{place}.attentions.{index}.{each}" for each in theirs]
-            level, index = (level + 1, 0) if block.resample else (level, index + 1)
-    for ours, theirs in layers.items():
-        for kind in ("weight", "bias"):
-            yield f"{ours}.{kind}", [f"{name}.{kind}" for name in theirs]

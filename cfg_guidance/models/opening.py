@@ -1,19 +1,26 @@
 """Opens whatever init=, guide= or checkpoint= names. No form of them runs code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cfg_guidance.components.catalogue import Catalogue
 from cfg_guidance.errors import UserError
-from cfg_guidance.models.adm import FIRST_WEIGHT, read_adm
-from cfg_guidance.models.adm_flags import AdmFlags
+from cfg_guidance.models import adm, dit_weights
 from cfg_guidance.models.checkpoint import Checkpoint, DamagedCheckpoint
-from cfg_guidance.models.diffusers_folder import model_folder, read_diffusers
+from cfg_guidance.models.diffusers_any import read_diffusers
+from cfg_guidance.models.diffusers_folder import model_folder
+from cfg_guidance.models.edm2_weights import read_edm2_weights
+from cfg_guidance.models.families import dit_model, edm2_model
+from cfg_guidance.models.fetching import at_hand, fetched
 from cfg_guidance.models.pretrained import Pretrained
-from cfg_guidance.models.wrappers import load_tensors, unwrap
+from cfg_guidance.models.reading import Reading
+from cfg_guidance.models.released import outline_of
+from cfg_guidance.models.wrappers import load_saved, unwrap
 from cfg_guidance.networks.architecture import NetworkKind
+from cfg_guidance.runtime.fields import Location, name_of
 from cfg_guidance.store.folders import Run
-from cfg_guidance.store.records import ForeignFile
+from cfg_guidance.store.pickles import is_plain_pickle
+from cfg_guidance.store.records import ForeignFile, WeightsSummary
 
 KINDS = {"unet": "a diffusion model", "classifier": "a noisy classifier"}
 
@@ -21,34 +28,54 @@ KINDS = {"unet": "a diffusion model", "classifier": "a noisy classifier"}
 @dataclass(frozen=True)
 class Opener:
     catalogue: Catalogue
-    adm: AdmFlags
-    resolution: int
-    """For a guided-diffusion file that is not a released one."""
+    reading: Reading
+    opened: dict[str, Pretrained] = field(default_factory=dict)
+    """Other tools' models, which take seconds to read, and which a command's jobs share."""
+    downloads: bool = True
+    """Without this, a released file that is not here yet is only an outline."""
 
-    def open(self, key: str, path: Path, kind: NetworkKind | None) -> Pretrained:
-        """`key` is the setting that gave the path, and `kind` what it should hold, if that matters."""
-        if path.is_file():
-            found = self._open_file(path)
-        elif checkpoints := Run(path).checkpoints():
-            found = Pretrained.of(Checkpoint.open(checkpoints[0]), self.catalogue)
-        elif folder := model_folder(path):
-            found = read_diffusers(path, folder)
-        else:
-            raise UserError(
-                f"{key}={path} is not a file, a run's folder with checkpoints, or a diffusers model's folder"
-            )
+    def open(self, key: str, source: Location, kind: NetworkKind | None) -> Pretrained:
+        """`key` is the setting that gave the source, and `kind` what it should hold, if that matters."""
+        entry = f"{key} {source} {self.reading.model_dump_json(exclude={'vae'})}"
+        outline = None if self.downloads or at_hand(source) else outline_of(str(source), self.reading)
+        if not (found := self.opened.get(entry) or outline):
+            found = self._open(key, fetched(source))
+            if not found.record:
+                digest = found.summary.digest
+                found = replace(found, summary=WeightsSummary(digest=digest, name=f"{name_of(source)}, {digest[:8]}"))
+                self.opened[entry] = found
         if kind and found.definition.kind != kind:
-            raise UserError(f"{key}={path} is {KINDS[found.definition.kind]}, and here it should be {KINDS[kind]}")
-        return found
+            raise UserError(f"{key}={source} is {KINDS[found.definition.kind]}, and here it should be {KINDS[kind]}")
+        return found.decoded_by(self.reading.vae)
 
-    def _open_file(self, path: Path) -> Pretrained:
+    def _open(self, key: str, path: Path) -> Pretrained:
+        if path.is_file():
+            return self._open_file(key, path)
+        if checkpoints := Run(path).checkpoints():
+            return Pretrained.of(Checkpoint.open(checkpoints[0]), self.catalogue)
+        if folder := model_folder(path):
+            return read_diffusers(path, folder, self.reading, to_train=key == "init")
+        raise UserError(f"{key}={path} is not a file, a run's folder with checkpoints, or a diffusers model's folder")
+
+    def _open_file(self, key: str, path: Path) -> Pretrained:
+        if is_plain_pickle(path):
+            return edm2_model(path, read_edm2_weights(path))
         try:
             checkpoint = Checkpoint.open(path)
         except (DamagedCheckpoint, ForeignFile):
-            if state := unwrap(path, load_tensors(path), FIRST_WEIGHT):
-                return read_adm(path, state, self.adm, self.resolution)
-            raise UserError(
-                f"{path} is cut short or altered, or is neither a checkpoint that cfg wrote "
-                "nor the weights of a guided-diffusion network. For a diffusers model, give its folder"
-            ) from None
+            return self._open_state_dict(key, path)
         return Pretrained.of(checkpoint, self.catalogue)
+
+    def _open_state_dict(self, key: str, path: Path) -> Pretrained:
+        tensors, flags = load_saved(path)
+        if state := unwrap(path, tensors, adm.FIRST_WEIGHT):
+            return adm.read_adm(path, state, self.reading.adm, self.reading.resolution)
+        if state := unwrap(path, tensors, dit_weights.FIRST_WEIGHT):
+            # model.heads is the model's, and a guide is usually narrower.
+            is_known = key == "guide" and len(state[dit_weights.FIRST_WEIGHT]) in dit_weights.KNOWN_HEADS
+            found = dit_weights.from_original(path, state, None if is_known else self.reading.heads)
+            return dit_model(path, found, self.reading, flags)
+        raise UserError(
+            f"{path} is cut short or altered, or is neither a checkpoint that cfg wrote nor the weights of a "
+            "guided-diffusion network, an EDM2 network, a DiT or a SiT. For a diffusers model, give its folder"
+        )

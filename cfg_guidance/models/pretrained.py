@@ -1,24 +1,27 @@
 """A trained network under our names, wherever it came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from cfg_guidance.components.catalogue import Catalogue
+from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.checkpoint import Checkpoint
 from cfg_guidance.models.definition import Definition, Predictor
 from cfg_guidance.networks.architecture import Blueprint
 from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.fields import Location
 from cfg_guidance.store.classes import Classes
-from cfg_guidance.store.records import CheckpointRecord, WeightsSummary
+from cfg_guidance.store.folders import content_key
+from cfg_guidance.store.records import CheckpointRecord, LoneModel, WeightsSummary
 from cfg_guidance.store.tensor_files import Tensors, digest_tensors
 
-LABELS = "embedding.label.weight"
+LABELS, VARIANCE = "embedding.label.weight", "variance."
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,10 @@ class Pretrained:
     """In the training data."""
     record: CheckpointRecord | None = None
     """Of a checkpoint of ours."""
+    own_sampler: Keys = field(default_factory=dict)
+    """The sampler, T and v that its authors use."""
+    null_is_unknown: bool = False
+    """Whether its last class may really be the null one."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, catalogue: Catalogue) -> Self:
@@ -57,7 +64,9 @@ class Pretrained:
         weights = {name: value.float().contiguous() for name, value in weights.items()}
         if blueprint.network == "unet" and not has_null:
             weights[LABELS] = with_mean_row(weights[LABELS])
-        definition = Definition.of_blueprint(blueprint)
+        if learned_variance := len(weights.get("head.conv.bias", ())) == 2 * blueprint.channels:
+            weights |= _heads_apart(weights)
+        definition = Definition.of_blueprint(blueprint, learned_variance)
         try:
             definition.build(weights)
         except UserError as error:
@@ -67,9 +76,44 @@ class Pretrained:
         fields: Any = dict.fromkeys(["network", "schedule", "resolution", "channels", "classes"], True) | {
             "model": sizes
         }
-        reading = torch.tensor(list(blueprint.model_dump_json(include=fields).encode()), dtype=torch.uint8)
-        digest = digest_tensors(weights | {"blueprint": reading})
-        return cls(definition, weights, WeightsSummary(digest=digest, name=f"{path.name}, {digest[:8]}"), has_null)
+        of_eps = {name: value for name, value in weights.items() if not name.startswith(VARIANCE)}
+        digest = digest_tensors(of_eps | {"blueprint": _bytes(blueprint.model_dump_json(include=fields))})
+        summary = WeightsSummary(digest=digest, name=path.name)
+        return cls(definition, weights, summary, has_null, own_sampler=own_ancestral(learned_variance))
+
+    @classmethod
+    def foreign(cls, path: Path, definition: Definition, weights: Tensors, sampler: Keys, *, has_null: bool) -> Self:
+        """Of any network but ADM's. Its digest covers all that changes what the same numbers compute."""
+        weights = {name: value.float().contiguous() for name, value in weights.items()}
+        reading: list[object] = [(part.name, part.parameters) for part in (definition.model, definition.objective)]
+        reading += [repr(definition.schedule), definition.spacing.levels(9).round(decimals=3).tolist()]
+        reading += [definition.encoding.model_dump(exclude={"vae"}), definition.image_shape, definition.classes]
+        digest = digest_tensors(weights | {"reading": _bytes(content_key(reading))})
+        return cls(definition, weights, WeightsSummary(digest=digest, name=path.name), has_null, own_sampler=sampler)
+
+    def decoded_by(self, vae: Location | None) -> Self:
+        return replace(self, definition=replace(self.definition, vae=vae)) if vae else self
+
+    @cached_property
+    def key(self) -> str:
+        """What names its samples. An ADM file's digest leaves out its variances, which a warm start drops."""
+        variance = {name: self.weights[name] for name in self.weights if name.startswith(f"{VARIANCE}conv")}
+        return digest_tensors(variance | {"": _bytes(self.summary.digest)}) if variance else self.summary.digest
+
+    @property
+    def has_null_class(self) -> bool:
+        """Beside others, and so something to guide away from."""
+        return self.has_null and self.definition.classes > 0
+
+    def as_lone(self) -> LoneModel:
+        definition = self.definition
+        return LoneModel(
+            label=self.summary.name,
+            model=definition.model.record,
+            objective=definition.objective.record,
+            image_shape=definition.image_shape,
+            classes=definition.classes,
+        )
 
     @property
     def classes(self) -> Classes:
@@ -77,7 +121,7 @@ class Pretrained:
 
     @property
     def names(self) -> list[str]:
-        return self.class_names or [str(number) for number in range(self.definition.classes)]
+        return self.class_names or [str(number) for number in range(self.definition.labels)]
 
     def ready(self, hardware: Hardware) -> Predictor:
         """On the device, for sampling alone."""
@@ -88,3 +132,21 @@ class Pretrained:
 def with_mean_row(classes: Tensor) -> Tensor:
     """A null token that was never trained starts as the mean of the classes, from which it has least far to go."""
     return torch.cat([classes, classes.mean(dim=0, keepdim=True)])
+
+
+def own_ancestral(learned_variance: bool) -> Keys:
+    """The sampler of ADM and DiT."""
+    return {"sampler": "learned_variance" if learned_variance else "ancestral", "T": 250}
+
+
+def _heads_apart(weights: Tensors) -> Tensors:
+    """ADM's output layer gives ε, and then the variances."""
+    heads = {}
+    for kind in ("weight", "bias"):
+        heads[f"head.conv.{kind}"], heads[f"{VARIANCE}conv.{kind}"] = weights[f"head.conv.{kind}"].chunk(2)
+        heads[f"{VARIANCE}norm.{kind}"] = weights[f"head.norm.{kind}"]
+    return heads
+
+
+def _bytes(text: str) -> Tensor:
+    return torch.tensor(list(text.encode()), dtype=torch.uint8)

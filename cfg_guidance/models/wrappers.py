@@ -28,11 +28,13 @@ DEEPEST, MOST_ENTRIES = 10, 10**6
 class Ignored:
     """Stands in for a harmless object, so that not even that one's code is run."""
 
+    state: object = None
+
     def __init__(self, *arguments: object):
         pass
 
     def __setstate__(self, state: object) -> None:
-        pass
+        self.state = state
 
 
 class PlainMapping:
@@ -42,13 +44,16 @@ class PlainMapping:
         return OrderedDict()
 
 
-def load_tensors(path: Path) -> Tensors:
-    """Every tensor in the file, under its dotted path. Empty if it is no file of tensors. No code in it is run."""
+def load_saved(path: Path) -> tuple[Tensors, dict[str, Any]]:
+    """Every tensor in the file under its dotted path, and the `args` of the script that saved it. No code is run.
+
+    Both are empty if it is no file of tensors.
+    """
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9).endswith(b"{")
         if is_safetensors:
-            return load_file(path)
+            return load_file(path), {}
         with torch.serialization.safe_globals(_stand_ins(path)):
             saved = torch.load(path, "cpu", weights_only=True)
     except pickle.UnpicklingError as error:
@@ -60,16 +65,18 @@ def load_tensors(path: Path) -> Tensors:
             raise UserError(
                 f"{path} cannot be loaded without running code. Save the state dict alone, with torch's defaults"
             ) from None
-        return {}
+        return {}, {}
     except (SafetensorError, RuntimeError, EOFError, ValueError, KeyError, IndexError, TypeError):
-        return {}
+        return {}, {}
     tensors = {}
     for count, (name, value) in enumerate(_entries(saved, "", DEEPEST)):
         if count > MOST_ENTRIES:
             raise UserError(f"{path} has more than {MOST_ENTRIES:,} entries. Save the state dict alone")
         if isinstance(value, Tensor):
             tensors[name] = value.detach()
-    return tensors
+    arguments = saved.get("args") if isinstance(saved, dict) else None
+    flags = arguments.state if isinstance(arguments, Ignored) else arguments
+    return tensors, flags if isinstance(flags, dict) else {}
 
 
 def unwrap(path: Path, tensors: Tensors, first: str) -> Tensors | None:

@@ -10,7 +10,9 @@ from cfg_guidance.runtime.fields import Count, Fraction, Section
 
 NetworkKind = Literal["unet", "classifier"]
 """A diffusion model of any architecture, or the noisy classifier."""
-Schedule = Literal["continuous", "cosine", "linear"]
+DiscreteSchedule = Literal["continuous", "cosine", "linear"]
+"""Those that have a table of 1,000 steps."""
+Schedule = Literal[DiscreteSchedule, "sit"]
 
 
 class Architecture(Section):

@@ -124,16 +124,21 @@ class Trunk(Network):
 
 
 class UNet(Trunk):
-    """(z, λ, c) → ε"""
+    """(z, λ, c) → ε, and after that its variances if it has learnt them."""
 
     kind = "unet"
 
-    def __init__(self, image_shape: tuple[int, int, int], num_classes: int, **sizes: Any):
+    def __init__(
+        self, image_shape: tuple[int, int, int], num_classes: int, *, learned_variance: bool = False, **sizes: Any
+    ):
         super().__init__(image_shape, num_classes, **sizes)
-        self.head = Head(self.blueprint.layout.decoder[-1].outputs, image_shape[0])
+        width = self.blueprint.layout.decoder[-1].outputs
+        self.head = Head(width, image_shape[0])
+        self.variance = Head(width, image_shape[0]) if learned_variance else None
 
     def forward(self, z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
-        return self.head(self.features(z, logsnr, c))
+        h = self.features(z, logsnr, c)
+        return torch.cat([self.head(h), self.variance(h)], dim=1) if self.variance else self.head(h)
 
 
 class NoisyClassifier(Trunk):

@@ -10,7 +10,6 @@ from cfg_guidance.reporting.evidence import Check, Verdict, frontier_gaps, judge
 from cfg_guidance.reporting.panels import Series
 from cfg_guidance.reporting.suggestions import Suggestions
 from cfg_guidance.runtime.spelling import is_under, spell
-from cfg_guidance.store.cells import PLAIN
 
 PAPERS_SAMPLER, BASELINE = "ancestral", "classifier"
 """The claims are about these."""
@@ -42,7 +41,11 @@ class Case:
 def judge_claims(series: list[Series], suggestions: Suggestions) -> list[Claim]:
     """Each claim takes the fullest series that can speak to it."""
     ranked = sorted(series, key=lambda each: (bool(each.first.scores.no_margin_because), -len(each.cells)))
-    return [_claim(text, case(ranked, suggestions), suggestions) for text, case in CLAIMS.items()]
+    return [
+        _claim(text, case(ranked, suggestions), suggestions)
+        for text, case in CLAIMS.items()
+        if not (suggestions.is_lone and case in NEED_TRAINING)
+    ]
 
 
 def _claim(text: str, case: Case, suggestions: Suggestions) -> Claim:
@@ -183,7 +186,7 @@ def _first(series: list[Series]) -> Series | None:
 
 
 def _plain(series: list[Series]) -> list[Series]:
-    return [each for each in series if each.method == PLAIN]
+    return [each for each in series if each.first.sampling.is_papers_rule]
 
 
 def _rank(series: Series) -> object:
@@ -210,3 +213,5 @@ CLAIMS: dict[str, Callable[[list[Series], Suggestions], Case]] = {
     "T = 256 is about as good as 1024, and better than 128": _enough_steps,
     "Classifier-free guidance beats classifier guidance at equal steps, but not at equal cost": _against_classifier,
 }
+NEED_TRAINING = (_half_is_worse, _against_classifier)
+"""A lone model cannot settle these."""

@@ -59,7 +59,7 @@ def samples_by_w(panel: Panel) -> Figure | None:
         return None
     rows = max(strips, key=len)
     cell = rows[-1][0]
-    pixels = np.vstack([np.asarray(Image.open(path).convert("RGB"))[: cell.recipe.data.resolution] for _, path in rows])
+    pixels = np.vstack([np.asarray(Image.open(path).convert("RGB"))[: cell.recipe.image_shape[1]] for _, path in rows])
     title = (
         f"{cell.sampling.method}\n{panel.layout.columns} = {spell(panel.column_of(cell))}, seed {cell.sampling.seed}"
     )

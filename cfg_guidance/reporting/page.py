@@ -45,19 +45,26 @@ def panel_chapter(panel: Panel, tables: list[Table], figures: list[Path]) -> Cha
             sliders.append(Slider(title, cell.preview_classes, {spell(each.sampling.w): path for each, path in strip}))
     protocol: dict[str, dict[str, None]] = {}
     for cell in sorted(panel.cells.values(), key=lambda cell: (panel.column_of(cell), cell.sampling.w)):
-        made = {"weights.digest": cell.weights_digest, "data": cell.recipe.data.source, "device": cell.device}
+        made = {
+            "weights.digest": cell.weights_digest,
+            "data": cell.trained and cell.trained.data.source,
+            "device": cell.device,
+        }
         for key, value in (cell.protocol() | made | cell.software | cell.provenance()).items():
             protocol.setdefault(key, {})[spell(value)] = None
     cell = panel.first
     fixed = f"T={cell.sampling.T}" if panel.layout.columns == "p_uncond" else cell.recipe.label
-    title = f"Scores: {cell.sampling.sampler_label}, {fixed}, N={cell.sampling.num_samples:,}, step {cell.step:,}"
+    title = f"Scores: {cell.sampling.sampler_label}, {fixed}, N={cell.sampling.num_samples:,}"
+    title += f", step {cell.step:,}" * bool(cell.trained)
     sliders.sort(key=lambda slider: -len(slider.pictures))
     return Chapter(title, tables, figures, sliders, {key: ", ".join(values) for key, values in protocol.items()})
 
 
 def study_chapter(study: StudyRecord, figures: list[Path], current: dict[float, CheckpointRecord]) -> Chapter:
     title = study.findings.title
-    if study.model:
+    if study.step is None:
+        title += f" ({study.model})" * bool(study.model)
+    else:
         is_current = any(record.weights_digest == study.weights_digest for record in current.values())
         title += f" ({study.model}, step {study.step:,}{', not the current weights' * (not is_current)})"
     return Chapter(title, study_tables(study), figures)

@@ -34,7 +34,7 @@ class Series:
     def setting(self) -> tuple[str, str]:
         """The model and the sampler, in words."""
         recipe, sampling = self.first.recipe, self.first.sampling
-        model = f"{recipe.label}, step {self.first.step:,}{' of a warm start' * bool(recipe.init)}"
+        model = self.first.weights_label + " of a warm start" * bool(recipe.init)
         return model, f"{sampling.sampler_label}, T={sampling.T}"
 
     @property
@@ -101,14 +101,11 @@ class Panel:
 
     def superseded(self, current: Mapping[float, CheckpointRecord]) -> dict[float, CheckpointRecord]:
         """Of each run's newest checkpoint, those that are not the one behind these cells."""
-        return {
-            cell.recipe.p_uncond: current[cell.recipe.p_uncond]
-            for cell in self.cells.values()
-            if cell.superseded_by(current.get(cell.recipe.p_uncond))
-        }
+        newer = filter(None, (cell.superseded_by(current) for cell in self.cells.values()))
+        return {newest.recipe.p_uncond: newest for newest in newer}
 
     def column_of(self, cell: Cell) -> float:
-        return cell.recipe.p_uncond if self.layout.columns == "p_uncond" else cell.sampling.T
+        return cell.trained.p_uncond if cell.trained and self.layout.columns == "p_uncond" else cell.sampling.T
 
     def estimates(self, metric: str) -> dict[Place, Estimate]:
         return {place: estimate for place, cells in self._seeds.items() if (estimate := Estimate.of(cells, metric))}
@@ -143,6 +140,13 @@ def _spelled(keys: dict[str, Any]) -> str:
     return repr(sorted((key, spell(value)) for key, value in keys.items()))
 
 
+def _layout_for(cell: Cell, layout: TableLayout) -> TableLayout:
+    """A lone model has no p_uncond, and another one beside it may have had another T."""
+    if cell.trained:
+        return layout
+    return TableLayout(columns="T", values=[], w=layout.w if layout.columns == "T" else cell.layout.w)
+
+
 def split_into_panels(cells: dict[Path, Cell], layout: TableLayout) -> list[Panel]:
     """The longest trained first, then the fullest."""
     # A run that was trained twice to one step, on a GPU, has two sets of weights under one protocol.
@@ -152,7 +156,7 @@ def split_into_panels(cells: dict[Path, Cell], layout: TableLayout) -> list[Pane
         seen = trainings[_spelled(cell.recipe.as_keys()), cell.step]
         if cell.weights_digest not in seen:
             seen.append(cell.weights_digest)
-        protocol = {key: value for key, value in cell.footing().items() if key != layout.columns}
+        protocol = {key: value for key, value in cell.footing().items() if key != _layout_for(cell, layout).columns}
         protocol["training"] = seen.index(cell.weights_digest) + 1
         groups.setdefault(_spelled(protocol), (protocol, {}))[1][path] = cell
 
@@ -164,7 +168,11 @@ def split_into_panels(cells: dict[Path, Cell], layout: TableLayout) -> list[Pane
         if len({spell(each[key]) for each in protocols if key in each}) > 1
     ]
     panels = [
-        Panel(layout, members, {key: protocol[key] for key in differing if key in protocol})
+        Panel(
+            _layout_for(list(members.values())[-1], layout),
+            members,
+            {key: protocol[key] for key in differing if key in protocol},
+        )
         for protocol, members in groups.values()
     ]
     return sorted(panels, key=lambda panel: (-panel.first.step, -len(panel.cells)))

@@ -3,7 +3,7 @@
 import csv
 from functools import cache
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from omegaconf import OmegaConf
 
@@ -50,7 +50,8 @@ def paper_beside(panel: Panel) -> Paper | None:
 
 def departures(cell: Cell, number: int) -> list[str]:
     """Each way in which the cell's protocol is not that of the paper's table."""
-    data, ours, found = cell.recipe.data, cell.protocol(), []
+    recipe = cast(Recipe, cell.recipe)  # A lone model stands for no table of the paper's.
+    data, ours, found = recipe.data, cell.protocol(), []
     if (data.images, data.classes) != (IMAGENET_IMAGES, IMAGENET_CLASSES):
         found.append(
             f"data: {data.describe()}, not ImageNet's {IMAGENET_IMAGES:,} images in {IMAGENET_CLASSES:,} classes"
@@ -61,7 +62,8 @@ def departures(cell: Cell, number: int) -> list[str]:
         found.append(f"reference: {cell.reference.description}, not the training data")
     if cell.recipe.init:
         found.append(warm_start(cell.recipe.init))
-    found += [f"{part}, not the paper's" for part in other_parts(cell.recipe)]
+    found += [f"{part}, not the paper's" for part in other_parts(recipe)]
+    found += ["clip=false, not true"] * (not cell.sampling.clip)
     if cell.sampling.method != PLAIN:
         found.append(f"{cell.sampling.method}, not the paper's rule alone")
     for key, value in settings_in(f"experiment/{EXPERIMENTS[number]}").items():

@@ -41,22 +41,23 @@ class Gallery:
 
 @matplotlib.rc_context(figures.STYLE)
 def write_report(folder: Path, layout: TableLayout | None = None) -> bool:
-    """False if the folder has no results. The layout is by default that of the newest cell."""
+    """False if the folder has no results. The layout is by default that of a run's newest cell."""
     cells, current = read_results(folder)
     studies = studies_in(folder)
     if not cells and not studies:
         return False
-    newest = max(cells.values(), key=lambda cell: cell.finished, default=None)
+    newest = max(cells.values(), key=lambda cell: (bool(cell.trained), cell.finished), default=None)
     panels = split_into_panels(cells, layout or newest.layout) if newest else []
     standing = [
         each
         for panel in panels
         for each in panel.series()
-        if not each.first.sampling.older_code and not each.first.superseded_by(current.get(each.first.recipe.p_uncond))
+        if not each.first.sampling.older_code and not each.first.superseded_by(current)
     ]
     experiment = newest.experiment if newest else next((run.experiment for run in current.values()), folder.name)
     remembered = {key for run in Run.all_in(folder) for layer in run.recall().layers for key in layer}
-    claims = judge_claims(standing, Suggestions(place_of(folder, experiment), remembered))
+    suggestions = Suggestions(place_of(folder, experiment), remembered, is_lone=bool(newest and not newest.trained))
+    claims = judge_claims(standing, suggestions)
     trained = [*current.values(), *filter(None, [Run(folder / CLASSIFIER).newest_record()])]
     with written_together(folder) as scratch:
         gallery = Gallery(scratch)

@@ -14,8 +14,7 @@ LEADING_COLUMNS = ["p_uncond", "T", "w", "fid", "is", "extractor", "num_samples"
 
 def read_results(folder: Path) -> tuple[dict[Path, Cell], dict[float, CheckpointRecord]]:
     """Each cell with its further metrics, marked if its code has since changed, and each run's newest checkpoint."""
-    runs = Run.all_in(folder)
-    cells = {path: cell for run in runs for path, cell in run.cells().items()}
+    cells = {path: cell for run in Run.scored_in(folder) for path, cell in run.cells().items()}
     code: dict[str, str] = {}
     for cell in sorted(cells.values(), key=lambda cell: cell.finished):  # For cells that were copied here.
         code |= cell.codes()
@@ -37,7 +36,7 @@ def read_results(folder: Path) -> tuple[dict[Path, Cell], dict[float, Checkpoint
             column = metric.name if is_alone else metric.model_copy(update={"title": None}).label
             scores[column + mark] = record.model_copy(update={"heading": metric_labels[_identity(metric)] + mark})
         cells[path] = cell.model_copy(update={"sampling": sampling, "more_scores": scores})
-    return cells, {run.p_uncond: newest for run in runs if (newest := run.newest_record())}
+    return cells, {run.p_uncond: newest for run in Run.all_in(folder) if (newest := run.newest_record())}
 
 
 def _identity(record: ComponentRecord) -> str:
@@ -75,13 +74,15 @@ def rows_of(cells: dict[Path, Cell], current: dict[float, CheckpointRecord]) -> 
         | {"nfe": cell.nfe, "cost": cell.cost, "method": cell.sampling.method}
         # The metric has the better claim to the name.
         | {"sampling.precision" if key == "precision" else key: value for key, value in cell.protocol().items()}
-        | {"data.source": cell.recipe.data.source, "weights.digest": cell.weights_digest}
-        | {"superseded": bool(cell.sampling.older_code) or cell.superseded_by(current.get(cell.recipe.p_uncond))}
+        | {"data.source": cell.trained and cell.trained.data.source, "weights.digest": cell.weights_digest}
+        | {"superseded": bool(cell.sampling.older_code or cell.superseded_by(current))}
         | {"experiment": cell.experiment, "device": cell.device, "seconds": cell.seconds}
         | cell.provenance()
         for cell in cells.values()
     ]
     rows = [with_more_scores(row, cell.more_scores) for row, cell in zip(rows, cells.values(), strict=True)]
-    rows.sort(key=lambda row: [row[key] for key in ("p_uncond", "T", "w", "seed", "train.steps", "method")])
+    rows.sort(
+        key=lambda row: [row[key] or 0 for key in ("p_uncond", "T", "w", "seed", "train.steps")] + [row["method"]]
+    )
     columns = dict.fromkeys(key for row in rows for key in row)
     return [columns | row for row in rows]

@@ -20,13 +20,19 @@ class Suggestions:
     """`experiment`, and `name` and `runs_dir` where they are needed."""
     remembered: set[str]
     """The keys that the runs would bring to a command."""
+    is_lone: bool = False
+    """Whether the folder's cells are all of lone models."""
 
     def sweep(self, like: Series | None, **changes: Any) -> str:
         keys = {"guidance": "cfg"} | {key: value for key, value in OFF.items() if key in self.remembered}
+        if self.is_lone and settings_in(f"experiment/{self.place['experiment']}").get("checkpoint", "???") == "???":
+            keys |= {"checkpoint": PATH, "reference": PATH}
         if not like:
             return self._line("sweep", keys | changes)
         cell, sampling = like.first, like.first.sampling
-        keys |= {"p_uncond": cell.recipe.p_uncond} | _scoring(cell) | {"sampler": sampling.sampler.name}
+        keys |= _model_and_scoring(cell, self.is_lone) | {"sampler": sampling.sampler.name}
+        keys |= {"guide": PATH} if sampling.guide and sampling.guide.gives_null else {}
+        keys |= {"guided_channels": sampling.guided_channels} if sampling.guided_channels else {}
         if "sampler" not in changes:
             keys |= {
                 key: value
@@ -61,9 +67,19 @@ class Suggestions:
         return shlex.join(["cfg", verb, *(f"{key}={value}" for key, value in typed.items())])
 
 
-def _scoring(cell: Cell) -> dict[str, str]:
-    keys = {"extractor": cell.extractor.choice}
+def _model_and_scoring(cell: Cell, is_named: bool) -> dict[str, Any]:
+    keys: dict[str, Any] = {"extractor": cell.extractor.choice}
     if not cell.extractor.standard and "weights" in settings_in(f"extractor/{cell.extractor.choice}"):
         keys["extractor.weights"] = PATH
-    keys |= {} if cell.sampling.precision == cell.recipe.train.precision else {"precision": cell.sampling.precision}
-    return keys | ({} if cell.reference.digest == cell.recipe.data.digest else {"reference": PATH})
+    if not (recipe := cell.trained):
+        return (
+            keys
+            | {"precision": cell.sampling.precision}
+            | ({} if is_named else {"checkpoint": PATH, "reference": PATH})
+        )
+    keys |= {} if cell.sampling.precision == recipe.train.precision else {"precision": cell.sampling.precision}
+    return (
+        {"p_uncond": recipe.p_uncond}
+        | keys
+        | ({} if cell.reference.digest == recipe.data.digest else {"reference": PATH})
+    )

@@ -8,6 +8,7 @@ from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.notes import TIED, panel_notes
 from cfg_guidance.reporting.panels import Panel, Place
 from cfg_guidance.reporting.paper import Paper, paper_beside
+from cfg_guidance.reporting.published import published_beside, published_cell
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import PLAIN, Cell, MetricRecord, Scores
 from cfg_guidance.store.records import CheckpointRecord
@@ -77,6 +78,13 @@ def build_tables(name: str, panel: Panel, current: dict[float, CheckpointRecord]
         header += [f"Paper's {metric.label}" for metric in PAPERS_METRICS]
         columns += [_column(panel, _printed(paper, metric), metric._replace(style="{:g}")) for metric in PAPERS_METRICS]
         baselines = [[_baseline(model, scores) for model, scores in paper.baselines.items()]]
+    if published := published_beside(panel):
+        cell = published_cell(panel, published)
+        place = (cell.sampling.method, published.w, panel.column_of(cell)) if cell else None
+        for metric in PAPERS_METRICS:
+            if figure := getattr(published, metric.key):
+                header.append(f"Published {metric.label}")
+                columns.append(_column(panel, {place: Estimate(figure)} if place else {}, metric._replace(best=None)))
     notes = panel_notes(panel, superseded := panel.superseded(current))
     if superseded:
         name += f" (not the current weights: step {panel.first.step:,})"
@@ -162,7 +170,7 @@ def show_value(estimate: Estimate | None, metric: Metric, best: Estimate | None)
 
 def _title(name: str, panel: Panel, metrics: str) -> str:
     cell = panel.first
-    side = cell.recipe.data.resolution
+    side = cell.recipe.image_shape[1]
     title = f"{name} {side}x{side}: {metrics} by {cell.extractor.name}"
     split = [
         f"{key}={value[:8] if value and key.endswith(('digest', 'code', '_code_')) else spell(value)}"

@@ -1,7 +1,9 @@
-"""Downloads that are checked against a known hash."""
+"""Downloads, checked against their hash where that is known."""
 
 import shutil
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from tqdm.utils import CallbackIOWrapper
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.console import progress, warn
+from cfg_guidance.runtime.fields import name_of
 from cfg_guidance.runtime.files import atomic, digest_file
 from cfg_guidance.runtime.locks import locked
 
@@ -17,11 +20,11 @@ from cfg_guidance.runtime.locks import locked
 class Download(NamedTuple):
     url: str
     sha256: str
-    """The hash, or as much of its start as is published."""
+    """The hash, or as much of its start as is published, if any."""
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return name_of(self.url)
 
 
 def fetch(download: Download, folder: Path, *, or_else: str) -> Path:
@@ -36,7 +39,7 @@ def fetch(download: Download, folder: Path, *, or_else: str) -> Path:
             raise UserError(
                 f"cannot download {download.url} ({error}). Fetch it elsewhere and put it at {path}, or {or_else}"
             ) from None
-    elif not digest_file(path).startswith(download.sha256):
+    elif download.sha256 and not digest_file(path).startswith(download.sha256):
         raise UserError(
             f"{path} is damaged: its SHA-256 should start {download.sha256}. "
             f"Delete it to download it again, or {or_else}"
@@ -48,14 +51,26 @@ def _download(download: Download, path: Path) -> None:
     warn(f"Downloading {download.url}")
     with atomic(path) as partial:
         _stream(download.url, partial)
-        if not digest_file(partial).startswith(download.sha256):
+        if download.sha256 and not digest_file(partial).startswith(download.sha256):
             raise OSError(f"its SHA-256 should start {download.sha256}, and does not")
 
 
 def _stream(url: str, path: Path) -> None:
     with (
         urllib.request.urlopen(url, timeout=60) as response,
-        progress(path.name, response.length or 0, "B") as bar,
+        progress(path.name, response.length or 0, "B", fractions=True) as bar,
         path.open("wb") as file,
     ):
         shutil.copyfileobj(response, CallbackIOWrapper(bar.update, file, "write"))
+        if response.length:  # What is left of those that it promised.
+            raise OSError(f"the connection closed {response.length:,} bytes before its end")
+
+
+@contextmanager
+def hub_errors(name: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub's errors derive from those of whichever HTTP client it has.
+        raise UserError(
+            f"cannot get {name} from the Hugging Face hub ({str(error).splitlines()[0]}). {advice}"
+        ) from None

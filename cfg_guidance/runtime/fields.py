@@ -1,8 +1,10 @@
 """The checked types that settings and records are made of."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -20,6 +22,33 @@ def absolute(path: Path | str) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path's own raises on a file named ~x)
 
 
+HUB_NAME = re.compile(r"\w[\w-]*/\w[\w.-]*", re.ASCII)
+WEIGHT_SUFFIXES = (".pkl", ".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+Location = Path | str
+"""A place on this machine, or as text an address or a name on the Hugging Face hub."""
+
+
+def is_address(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(("https://", "http://"))
+
+
+def file_location(given: Location) -> Location:
+    return given if is_address(given) else absolute(given)
+
+
+def model_location(given: Location) -> Location:
+    """Text that could be a slip in a path is never sent to the hub."""
+    is_name = isinstance(given, str) and HUB_NAME.fullmatch(given) and not given.endswith(WEIGHT_SUFFIXES)
+    return given if is_name and not os.path.lexists(Path(given).parent) else file_location(given)
+
+
+def name_of(source: Location) -> str:
+    """Without the folders or the address, which a result does not record."""
+    if isinstance(source, Path):
+        return source.name
+    return Path(urlsplit(source).path).name if is_address(source) else source
+
+
 def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if ends[0] >= ends[1]:
         raise ValueError("should give the lower end first")
@@ -33,6 +62,8 @@ Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_boolean)
 Fraction = Annotated[Real, Field(ge=0, lt=1)]
 Rising = AfterValidator(_rising)
 UserPath = Annotated[Path, AfterValidator(absolute)]
+FileLocation = Annotated[Location, AfterValidator(file_location)]
+ModelLocation = Annotated[Location, AfterValidator(model_location)]
 Precision = Literal["auto", "bf16", "fp32"]
 
 

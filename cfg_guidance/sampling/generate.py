@@ -31,7 +31,7 @@ def draw(
 
     def predict(z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
         after_pass(len(z) * wanted / len(positions))
-        return model(z, logsnr, c)
+        return model.with_learned_v(z, logsnr, c) if job.needs_learned_v else model(z, logsnr, c)
 
     networks = usage.counting(predict, "model_work"), usage.counting(guide, "guide_work") if guide else None
     for start in part[::at_once]:
@@ -42,8 +42,8 @@ def draw(
         # So that a component which uses torch's own generator is repeatable, at least at one batch size.
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(derive_seed(job.sampling.seed, Purpose.GUIDANCE, start))
-            guided = job.guided(job.context(*networks, c, positions, network.null_label))
-            x = job.run(guided, positions, network.image_shape)[:wanted]
+            context = job.context(*networks, c, positions, model.null_label)
+            x = model.codec.decode(job.run(job.guided(context), positions, network.image_shape, context)[:wanted])
         if not x.isfinite().all():
             raise UserError(
                 f"the samples of {job} at w={spell(job.sampling.w)} are not finite, so none is kept or scored. "

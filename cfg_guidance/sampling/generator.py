@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from cfg_guidance.diffusion.spacing import LOWEST_UNCLIPPED
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.definition import Definition, Predictor
 from cfg_guidance.models.pretrained import Pretrained
@@ -38,7 +39,7 @@ class SampleGenerator:
     ):
         """Refuses a job that cannot be done. The networks are not loaded until a sample is missing."""
         self.model, self.guide, self.hardware, self.jobs, self.chosen = model, guide, hardware, jobs, sample_batch
-        self.usage = rehearse_all(jobs, model.definition, hardware.device, has_null=model.has_null)
+        self.usage = rehearse_all(jobs, model.definition, hardware.device, has_null=model.has_null_class)
         self.passes = count_passes(self.usage)
         """Of all the ranks. It decides whether to compile, so a caller may set it to that of a whole command."""
         self.ready: Predictor | None = None
@@ -80,7 +81,7 @@ class SampleGenerator:
             (model, guide), usage, started = self.predictors, Usage(), time.monotonic()
 
             def advance(rows: float) -> None:
-                bar.update(rows * expected.images / expected.model_work)
+                bar.update(rows * expected.images / max(expected.model_work, 1))
 
             batches = draw(model, job, labels(part.stop), size, part, guide=guide, usage=usage, after_pass=advance)
             pixels = torch.cat([batch.cpu() for batch in batches])
@@ -98,13 +99,40 @@ def samples_place(kept: Path, scratch: Path, count: int, *, keep: bool) -> Path:
 def rehearse_all(
     jobs: Sequence[SamplingJob], model: Definition, device: torch.device, *, has_null: bool
 ) -> dict[SamplingJob, Usage]:
-    usage = {job: rehearse(job, model.image_shape, model.classes, device) for job in jobs}
-    if not has_null and (job := next((job for job in jobs if usage[job].needs_null), None)):
+    for job in jobs:
+        _refuse_unsuited(job, model)
+    usage = {job: rehearse(job, model.z_shape, model.labels, device) for job in jobs}
+    if has_null or not (rule := next((job.rule for job in jobs if usage[job].needs_null), None)):
+        return usage
+    if not model.classes:
         raise UserError(
-            f"a model trained with p_uncond=0 has never seen the null label, so it cannot be guided by {job.rule}. "
-            "Use w=0 or a rule that needs none, such as guidance=icg, or name another model with p_uncond="
+            f"this model is unconditional, so it cannot be guided by {rule}. Use w=0, or guidance=auto with "
+            "guide=<a weaker model>"
         )
-    return usage
+    raise UserError(
+        f"this model has never seen the null label, as with p_uncond=0, so it cannot be guided by {rule}. Use "
+        "w=0, a rule that needs none such as guidance=icg, guide=<an unconditional network>, or another model"
+    )
+
+
+def _refuse_unsuited(job: SamplingJob, model: Definition) -> None:
+    sampling, channels = job.sampling, model.z_shape[0]
+    if job.needs_learned_v and not model.learned_variance:
+        raise UserError(f"{job.sampler} needs a model that has learnt its variances. Use sampler=ancestral")
+    if (sampling.clip or sampling.threshold) and not model.can_clip:
+        key = "clip=true" if sampling.clip else "threshold="
+        raise UserError(f"{key} is for pixels from −1 to 1, and this model's x is something else. Leave it out")
+    if (
+        not (sampling.clip or sampling.threshold)
+        and model.objective.name == "epsilon"
+        and job.levels[0] < LOWEST_UNCLIPPED
+    ):
+        raise UserError(
+            f"{job.sampler} starts at λ = {job.levels[0]:.3g}, where this model's prediction of x needs clipping. "
+            "Leave out clip=false, or use sampler=heun or sde2m"
+        )
+    if (sampling.guided_channels or 0) >= channels:
+        raise UserError(f"guided_channels={sampling.guided_channels} should be fewer than the model's {channels}")
 
 
 def count_passes(usage: dict[SamplingJob, Usage]) -> int:

@@ -9,6 +9,8 @@ from cfg_guidance.models.definition import Definition
 from cfg_guidance.models.opening import Opener
 from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.networks.architecture import NetworkKind
+from cfg_guidance.runtime.fields import Location
+from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import GuideSummary
 from cfg_guidance.store.classes import pair_classes
 from cfg_guidance.store.folders import Run
@@ -16,7 +18,7 @@ from cfg_guidance.store.folders import Run
 
 @dataclass(frozen=True)
 class Guide:
-    path: Path
+    path: Location
     model: Pretrained
     summary: GuideSummary
 
@@ -45,7 +47,7 @@ def default_guide(rule: Component, run: Run, step: int) -> Path | None:
 
 def load_guide(
     rule: Component,
-    path: Path | None,
+    path: Location | None,
     opener: Opener,
     model: Definition,
     trained: Pretrained | None,
@@ -54,28 +56,41 @@ def load_guide(
     """`trained` is the model that it guides, unless that is still to be trained, and `run` is that model's."""
     kinds: dict[str | None, NetworkKind] = {"weaker": "unet", "classifier": "classifier"}
     kind = kinds.get(rule.traits.get("_guide_"))
-    if path and not kind and not rule.given:
-        advice = (
-            "Add guidance=auto or guidance=classifier" if rule.is_packaged else "Put `_guide_: weaker` in its YAML file"
-        )
-        raise UserError(f"{rule} takes no guide=. {advice}")
     if kind and not path:
         raise UserError(f"{rule} needs a second network beside checkpoint=. Add guide=")
     if not path:
         return None
-    guide = replace(opener, resolution=model.image_shape[1]).open("guide", path, kind)
-    if _task(guide.definition) != _task(model):
-        raise UserError(f"the guide {path} is for {_task(guide.definition)}, and the model for {_task(model)}")
+    reading = opener.reading.model_copy(update={"resolution": model.image_shape[1]})
+    guide = replace(opener, reading=reading).open("guide", path, kind)
+    gives_null = guide.definition.classes == 0 < model.classes
+    if gives_null and kind:
+        raise UserError(f"the guide {path} is unconditional, and {rule} needs the model's classes. Use guidance=cfg")
+    if not gives_null and not kind and not rule.given:
+        advice = (
+            "Add guidance=auto or guidance=classifier" if rule.is_packaged else "Put `_guide_: weaker` in its YAML file"
+        )
+        raise UserError(f"{rule} takes no guide= but an unconditional network. {advice}")
+    if (task := _task(replace(guide.definition, classes=model.classes) if gives_null else guide.definition)) != _task(
+        model
+    ):
+        raise UserError(f"the guide {path} is for {task}, and the model for {_task(model)}")
     name, what = guide.summary.name, f"the guide {path}"
     if trained:
-        if trained.class_names and pair_classes(trained.classes, guide.classes, what) != list(range(model.classes)):
+        is_paired = trained.class_names and not gives_null
+        if is_paired and pair_classes(trained.classes, guide.classes, what) != list(range(model.classes)):
             raise UserError(f"{what} was trained on other classes than the model, or on another order of them")
-        if trained.record and guide.summary.digest == trained.summary.digest:
+        if guide.weights and guide.summary.digest == trained.summary.digest:
             raise UserError(f"{what} is the model itself, so it would change nothing. Name a weaker one")
-        if run and guide.record and path.resolve().is_relative_to(run.folder.resolve()):
+        if run and guide.record and Path(path).resolve().is_relative_to(run.folder.resolve()):
             name = f"its own step {guide.record.step:,}"  # One name for every column of a table.
-    return Guide(path, guide, GuideSummary(digest=guide.summary.digest, name=name, code=guide.definition.code))
+    summary = GuideSummary(digest=guide.summary.digest, name=name, code=guide.definition.code, gives_null=gives_null)
+    return Guide(path, guide, summary)
 
 
 def _task(model: Definition) -> str:
-    return f"{model.classes:,} classes of {'x'.join(map(str, model.image_shape))} images"
+    """With what x is, since the two predictions are mixed."""
+    encoding = model.encoding
+    images = f"{model.classes:,} classes of {'x'.join(map(str, model.image_shape))} images"
+    if encoding.is_latent:
+        images += f" as latents times {spell([round(each, 4) for each in encoding.scale])}"
+    return images + " from 0 to 1" * encoding.unit_range

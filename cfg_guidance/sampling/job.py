@@ -12,10 +12,10 @@ from cfg_guidance.components.checks import checked
 from cfg_guidance.components.component import Component
 from cfg_guidance.diffusion import variants
 from cfg_guidance.diffusion.composition import Composition
-from cfg_guidance.diffusion.context import Context, Guided, Model
+from cfg_guidance.diffusion.context import Context, Guided, Model, with_null_from
 from cfg_guidance.diffusion.denoiser import clip, denoiser
 from cfg_guidance.diffusion.noise import Noise, Purpose
-from cfg_guidance.diffusion.schedule import sampling_levels
+from cfg_guidance.diffusion.spacing import PAPERS, Spacing
 from cfg_guidance.errors import UserError
 from cfg_guidance.store.cells import PAPERS_RULE, Apg, Sampling
 
@@ -27,31 +27,45 @@ class SamplingJob:
     sampler: Component
     weights: Sequence[float] = ()
     """Those of a composition, whose classes are the columns of the labels."""
+    spacing: Spacing = PAPERS
+    """The model's."""
 
     @classmethod
-    def of(cls, rule: Component, sampler: Component, weights: Sequence[float] = (), **values: Any) -> Self:
+    def of(
+        cls,
+        rule: Component,
+        sampler: Component,
+        weights: Sequence[float] = (),
+        spacing: Spacing = PAPERS,
+        **values: Any,
+    ) -> Self:
         """`values` are the other fields of Sampling."""
         if values["w"]:
             values["guidance"] = rule.record
         else:  # No rule is called, so all of them share one cell.
-            values = {key: value for key, value in values.items() if key not in ("guide", "interval", "apg", "rescale")}
+            unused = {"interval", "apg", "rescale", "guided_channels", *([] if weights else ["guide"])}
+            values = {key: value for key, value in values.items() if key not in unused}
             values["guidance"] = PAPERS_RULE
         sampling = Sampling(sampler=sampler.record, **values)
         version = {"variants_version": variants.VERSION} if sampling.options else {}
-        return cls(sampling.model_copy(update=version), rule, sampler, weights)
+        return cls(sampling.model_copy(update=version), rule, sampler, weights, spacing)
 
     def __str__(self) -> str:
         return f"{self.rule} with {self.sampler}" if self.sampling.w else str(self.sampler)
 
     @cached_property
     def levels(self) -> Tensor:
-        T = self.sampling.T
-        levels = checked(
-            (self.sampler.function_in("_levels_") or sampling_levels)(T), [T], f"_levels_ of {self.sampler}"
-        )
+        """The sampler's, if it has its own, and otherwise the model's."""
+        if not (own := self.sampler.function_in("_levels_")):
+            return self.spacing.levels(self.sampling.T)
+        levels = checked(own(self.sampling.T), [self.sampling.T], f"_levels_ of {self.sampler}")
         if not (levels.diff() > 0).all():
             raise UserError(f"_levels_ of {self.sampler} should rise, from the noisiest λ to the cleanest")
-        return levels.double()
+        return self.spacing.fitted(levels.double())
+
+    @property
+    def needs_learned_v(self) -> bool:
+        return "_variance_" in self.sampler.traits
 
     def guided(self, context: Context, *, finite: bool = False) -> Guided:
         """The rule inside its variants. `finite` checks the rule's every value, which waits for a GPU."""
@@ -71,6 +85,8 @@ class SamplingJob:
             guided = variants.projected(guided, context, job.w, **job.apg.model_dump())
         if job.rescale:
             guided = variants.rescaled(guided, context, share=job.rescale)
+        if job.guided_channels:
+            guided = variants.in_channels(guided, context, job.guided_channels)
         return variants.within(guided, context, job.interval) if job.interval else guided
 
     def context(
@@ -78,13 +94,20 @@ class SamplingJob:
     ) -> Context:
         kind: Any = partial(Composition, weights=self.weights) if self.weights else Context
         noise = Noise(self.sampling.seed, Purpose.GUIDANCE, positions)
-        return kind(model, labels, num_classes=classes, levels=self.levels.clone(), noise=noise, guide=guide)
+        if guide and self.sampling.guide and self.sampling.guide.gives_null:
+            model = with_null_from(guide, model, classes)
+        levels = self.levels.clone()
+        return kind(model, labels, num_classes=classes, levels=levels, noise=noise, guide=guide, spacing=self.spacing)
 
     @torch.no_grad()
-    def run(self, guided: Guided, positions: Tensor, image_shape: Sequence[int]) -> Tensor:
-        """The samples at those positions of the set."""
+    def run(self, guided: Guided, positions: Tensor, z_shape: Sequence[int], context: Context | None = None) -> Tensor:
+        """The samples at those positions of the set. The context is for a sampler that takes the learned v."""
         quantile, noise = self.sampling.threshold, Noise(self.sampling.seed, Purpose.SAMPLING, positions)
-        denoise = denoiser(guided, clip if quantile is None else partial(variants.dynamic_threshold, quantile=quantile))
-        z = noise.normal(*image_shape)
-        x = self.sampler(lambda z, logsnr: denoise(z, torch.as_tensor(logsnr)), z, self.levels.clone(), noise)
+        limit = clip if self.sampling.clip else None
+        denoise = denoiser(
+            guided, limit if quantile is None else partial(variants.dynamic_threshold, quantile=quantile)
+        )
+        more = {"learned_v": context.learned_v} if context and self.needs_learned_v else {}
+        z = noise.normal(*z_shape)
+        x = self.sampler(lambda z, logsnr: denoise(z, torch.as_tensor(logsnr)), z, self.levels.clone(), noise, **more)
         return checked(x, z.shape, str(self.sampler), finite=False)

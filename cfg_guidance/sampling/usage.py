@@ -63,7 +63,7 @@ def rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device:
     if interval and not is_within(job.levels, interval).any():
         raise UserError(f"interval={spell(interval)} holds none of the {T} levels. Widen it, or raise T")
     # Neither the size of w nor the seed changes the work of a usual rule.
-    same = job.sampling.identity("w", "seed", "num_samples"), bool(job.sampling.w), list(job.weights)
+    same = job.sampling.identity("w", "seed", "num_samples"), bool(job.sampling.w), list(job.weights), repr(job.spacing)
     return ranks.once(content_key(same, image_shape, classes), lambda: _rehearse(job, image_shape, classes, device))
 
 
@@ -83,7 +83,8 @@ def _rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device
     def model(z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
         usage.needs_null |= bool((c == classes).any())
         usage.needs_model_gradient |= z.requires_grad and torch.is_grad_enabled()
-        return gaussian(z, logsnr, c)
+        eps = gaussian(z, logsnr, c)
+        return torch.cat([eps, torch.zeros_like(eps)], dim=1) if job.needs_learned_v else eps
 
     def guide(z: Tensor, logsnr: Tensor, c: Tensor | None = None) -> Tensor:
         if c is None:
@@ -94,10 +95,12 @@ def _rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device
     labels = labels[:, None].expand(-1, len(job.weights)) if job.weights else labels
     has_guide = job.sampling.guide or "_guide_" in job.rule.traits
     networks = usage.counting(model, "model_work"), usage.counting(guide, "guide_work") if has_guide else None
-    guided = job.guided(job.context(*networks, labels, positions, classes), finite=True)
-    checked(job.run(guided, positions, image_shape), [STAND_INS, *image_shape], str(job))
+    context = job.context(*networks, labels, positions, classes)
+    x = job.run(job.guided(context, finite=True), positions, image_shape, context)
+    checked(x, [STAND_INS, *image_shape], str(job))
     if not usage.passes:
         raise UserError(f"{job} never calls the model")
     if has_guide and job.sampling.w and not usage.guide_work:
-        raise UserError(f"{job.rule} never uses its guide. Leave out guide=, or `_guide_` in its YAML file")
+        advice = "Leave out guide=" + ", or `_guide_` in its YAML file" * ("_guide_" in job.rule.traits)
+        raise UserError(f"{job.rule} never uses its guide. {advice}")
     return usage

@@ -5,30 +5,33 @@ from typing import Any
 from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.runtime.spelling import flatten
 from cfg_guidance.settings.layers import Merged, Tier
+from cfg_guidance.settings.lone import NO_TRAINING
 from cfg_guidance.settings.remembered import data_keys
 from cfg_guidance.settings.request import Request
 from cfg_guidance.store.records import CheckpointRecord
 
-PAPERS_T = 256
 GRID = {"num_samples": 64, "class_shares": "even"}
 STUDIED_W = [0, 0.3, 1, 2, 4]
 
 
 def assumed(request: Request, merged: Merged, checkpoint: CheckpointRecord | None) -> Keys:
-    verb, keys, own = request.verb, request.keys, dict[str, Any]()
+    verb, own = request.verb, dict[str, Any]()
     if checkpoint and not request.trains:  # A trained model is what it is.
         train = checkpoint.recipe.train.model_dump() | {"steps": checkpoint.step}
         own |= data_keys(checkpoint) | flatten(train, "train.")
-    if keys.get("checkpoint"):
-        own |= {} if "experiment" in keys else {"T": PAPERS_T}
-        own |= checkpoint.model_dump(include={"experiment", "T", "v"}) if checkpoint else {}
-    if verb in ("reproduce", "plan") and merged.value("table.columns") == "T" and merged.tiers["T"] < Tier.COMMAND:
+    if request.checkpoint:
+        own |= checkpoint.model_dump(include={"experiment", "T", "v"}) if checkpoint else NO_TRAINING
+    if request.checkpoint and merged.value("table.columns") != "T":  # One model has no columns of p_uncond.
+        own |= {"table.columns": "T", "table.values": "${T}"}
+    elif verb in ("reproduce", "plan") and merged.value("table.columns") == "T" and merged.tiers["T"] < Tier.COMMAND:
         own["T"] = "${table.values}"
     if verb == "sample":
         is_grid = not str(merged.value("out")).lower().endswith(".npz")
         own |= {"w": 0 if merged.value("compose") else 1} | (GRID if is_grid else {})
     if verb == "analyze":
-        own |= {"w": STUDIED_W, "class_shares": "even"}
+        own |= {"w": [0] if merged.values["table.w"] == [0] else STUDIED_W, "class_shares": "even"}
+    if verb == "table" and merged.values["data.resolution"] == "???":  # Only the model's file says, and none is opened.
+        own["data.resolution"] = 1
     if verb == "eval" and not request.has_experiment:
         # The digits' grey and their small classifier say nothing of these images.
         own |= {"data.channels": 3, "extractor": "inception", "reference": "${data.path}"}

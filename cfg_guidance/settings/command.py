@@ -12,7 +12,7 @@ from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.components.component import GROUPS
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.spelling import flatten, is_under, spell
-from cfg_guidance.settings.layers import group_of, has_parameter, layer_of
+from cfg_guidance.settings.layers import group_of, has_parameter, layer_of, takes_any_parameter
 from cfg_guidance.settings.schema import DESCRIPTIONS
 from cfg_guidance.settings.verbs import VERBS
 
@@ -48,6 +48,7 @@ def jobs_of(verb: str, choices: dict[str, list[Any]], catalogue: Catalogue) -> l
                 names := [each["_name_"] if isinstance(each, dict) else each for each in choices.get(group, [])]
             ) > 1:
                 owners = [name for name in names if has_parameter(catalogue, group, name, key)]
+                owners = owners or [name for name in names if takes_any_parameter(catalogue, group, name, key)]
                 if owners and job[group] not in owners:
                     del job[key]
         jobs += [] if job in jobs else [job]

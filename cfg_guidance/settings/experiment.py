@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from cfg_guidance.components.catalogue import CHOICES, Catalogue, Keys
 from cfg_guidance.errors import UserError
@@ -12,7 +12,7 @@ from cfg_guidance.settings.arguments import quote
 from cfg_guidance.settings.layers import Layer, Tier, expanded, layer_of
 from cfg_guidance.store.records import CommandRecord, RunRecord
 
-DEFAULT_EXPERIMENT = "digits"
+DEFAULT_EXPERIMENT, LONE_EXPERIMENT = "digits", "pretrained"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,13 @@ class Experiment:
         sizes = flatten(catalogue.component("model", defaults["model"]).parameters, "model.")
         files = [layer_of(each.keys, catalogue) for each in found if not each.is_packaged]
         return cls(name, sizes | defaults | {"experiment": name}, files if is_given else None)
+
+    @property
+    def checkpoint(self) -> Any:
+        """If it is about a lone model, and so trains nothing."""
+        return next(
+            (keys["checkpoint"] for keys in [*reversed(self.files or ()), self.defaults] if "checkpoint" in keys), None
+        )
 
     def layers(self, record: RunRecord, commands: Sequence[CommandRecord] = ()) -> list[Layer]:
         """The first three layers of the rule, for a run with that record."""

@@ -13,9 +13,9 @@ from omegaconf.errors import InterpolationKeyError, MissingMandatoryValue, Omega
 from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.components.component import GROUPS, Component
 from cfg_guidance.errors import UserError
-from cfg_guidance.runtime.fields import absolute
+from cfg_guidance.runtime.fields import absolute, file_location, model_location
 from cfg_guidance.runtime.spelling import nest, spell
-from cfg_guidance.settings.schema import PATH_KEYS
+from cfg_guidance.settings.schema import MODEL_KEYS, PATH_KEYS
 
 PROTOCOL_KEYS = ("sampler", "T")
 
@@ -49,7 +49,8 @@ def layer_of(keys: Keys, catalogue: Catalogue) -> Keys:
             )
         if isinstance(value, str) and "${" not in value:
             is_path = key in PATH_KEYS or (key == "extractor.weights" and os.path.lexists(absolute(value)))
-            keys[key] = str(absolute(value)) if is_path else value
+            located = model_location if key in MODEL_KEYS else file_location if key == "reference" else absolute
+            keys[key] = str(located(value)) if is_path else value
     return keys
 
 
@@ -70,6 +71,12 @@ def has_parameter(catalogue: Catalogue, group: str, name: Any, key: str) -> bool
     if key == "guide":
         return "_guide_" in own or (group, name) in catalogue.functions
     return key.partition(".")[2] in own and not key.startswith(f"{group}._")
+
+
+def takes_any_parameter(catalogue: Catalogue, group: str, name: Any, key: str) -> bool:
+    """As a component does that passes them on to a library."""
+    is_parameter = key.startswith(f"{group}.") and not key.startswith(f"{group}._")
+    return is_parameter and name in catalogue.names(group) and "_parameters_" in catalogue.keys_of(group, name)
 
 
 class Merged:
@@ -93,8 +100,8 @@ class Merged:
         self.tiers |= dict.fromkeys(keys, tier)
         for key, value in keys.items():
             if group := group_of(key):
-                chosen = self.values[group]
-                owner = chosen if has_parameter(self.catalogue, group, chosen, key) else None
+                place = self.catalogue, group, self.values[group], key
+                owner = self.values[group] if has_parameter(*place) or takes_any_parameter(*place) else None
                 self._parameters.append((owner, key, value))
 
     def given(self, group: str) -> Keys:
@@ -126,7 +133,7 @@ class Merged:
         name, given = self.values[group], self.given(group)
         own = {f"{group}.{key}": value for key, value in self.catalogue.keys_of(group, name).items() if key[0] != "_"}
         for key, value in given.items():
-            if key not in own and key != "guide":
+            if key not in own and key != "guide" and not takes_any_parameter(self.catalogue, group, name, key):
                 others = [
                     each for each in self.catalogue.names(group) if has_parameter(self.catalogue, group, each, key)
                 ]

@@ -1,11 +1,10 @@
 """Keys that are each sound, but make no sense together or beside a trained model."""
 
-from pathlib import Path
-
 from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.components.component import Component
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.architecture import Architecture
+from cfg_guidance.runtime.fields import Location
 from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.schema import MOST_CELLS, Schema
 from cfg_guidance.store.records import CheckpointRecord
@@ -17,10 +16,10 @@ def refuse_senseless(schema: Schema, keys: Keys, model: Component | None, *, run
         raise UserError(f"p_uncond, w, T and seed make {cells:,} cells, and the limit is {MOST_CELLS:,}. Give fewer")
     if schema.checkpoint and "p_uncond" in keys:
         raise UserError("checkpoint= and p_uncond= both name a model. Leave one out")
-    has_variant = any(is_under(key, ["interval", "apg", "rescale"]) for key in keys)
+    has_variant = any(is_under(key, ["interval", "apg", "rescale", "guided_channels"]) for key in keys)
     if schema.compose and has_variant and not any(schema.w):
-        raise UserError("interval, apg and rescale act on w, which for compose= is 0. Add w=, which guides the whole")
-    if model and model.is_packaged and "model.attention" in keys:  # An experiment's own may be for larger images.
+        raise UserError("interval, apg, rescale and guided_channels act on w, which for compose= is 0. Add w=")
+    if model and model.name == "unet" and "model.attention" in keys:  # An experiment's own may be for larger images.
         sizes = Architecture.checked(model.parameters, "model.")
         sides = [schema.data.resolution >> level for level in range(len(sizes.multipliers))]
         if not set(sizes.attention) <= set(sides):
@@ -47,7 +46,7 @@ def contradictions(record: CheckpointRecord, keys: Keys) -> tuple[str, str] | No
     return (old, new) if changed else None
 
 
-def refuse_contradictions(source: Path, record: CheckpointRecord, keys: Keys) -> None:
+def refuse_contradictions(source: Location, record: CheckpointRecord, keys: Keys) -> None:
     """A verb that uses a model as it is may leave its training keys out, but may not give other values."""
     if found := contradictions(record, keys):
         raise UserError(

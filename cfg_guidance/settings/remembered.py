@@ -8,7 +8,7 @@ from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.components.component import GROUPS
 from cfg_guidance.runtime.spelling import flatten, is_under
 from cfg_guidance.settings.experiment import Experiment
-from cfg_guidance.settings.verbs import PLACE, TRAINING
+from cfg_guidance.settings.verbs import FILE, PLACE, TRAINING
 from cfg_guidance.store.classes import class_numbers
 from cfg_guidance.store.folders import Run
 from cfg_guidance.store.records import READING, CheckpointRecord, CommandRecord, RunRecord
@@ -23,7 +23,7 @@ def recalled(record: RunRecord, verb: str) -> list[CommandRecord]:
     """A quick try of `reproduce` must not shape the real table, so the next one takes only what fixed the weights."""
 
     def is_kept(key: str) -> bool:
-        return is_under(key, [*TRAINING, "adm"]) and not key.endswith(".steps")
+        return is_under(key, [*TRAINING, *FILE]) and not key.endswith(".steps")
 
     return [
         CommandRecord(verb=each.verb, keys={key: value for key, value in each.keys.items() if is_kept(key)})

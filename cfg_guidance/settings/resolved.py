@@ -8,6 +8,7 @@ from pydantic import ConfigDict
 from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.components.component import Component
 from cfg_guidance.data.options import DataChoice, DataOptions
+from cfg_guidance.models.reading import Reading
 from cfg_guidance.networks.architecture import NetworkKind
 from cfg_guidance.runtime.fields import Section
 from cfg_guidance.runtime.spelling import flatten
@@ -25,6 +26,9 @@ class Settings(Schema):
     catalogue: Catalogue
     components: dict[str, Component]
     """By group, those that the verb uses."""
+    reading: Reading
+    opened: dict[str, Any]
+    """These two are as an Opener's."""
     data_choice: DataChoice
     remembered: RunRecord
     """What the run remembers, once this command has trained it."""

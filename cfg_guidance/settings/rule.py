@@ -5,7 +5,8 @@
 3. the keys that were typed for the run;
 4. this command's keys.
 
-A new run takes the first three from a run beside it. Nothing outside this package asks where a value came from.
+A lone model's own sampler counts among the defaults. A new run takes the first three from a run beside it.
+Nothing outside this package asks where a value came from.
 """
 
 from typing import Any
@@ -18,6 +19,7 @@ from cfg_guidance.settings.assumptions import assumed
 from cfg_guidance.settings.classifier import as_classifier, classifiers_keys
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT
 from cfg_guidance.settings.layers import Merged, Tier, group_of
+from cfg_guidance.settings.lone import OF_TRAINING, ONLY_UNGUIDED, lone_model, models_defaults, models_shape, reading_of
 from cfg_guidance.settings.refusals import contradictions, refuse_contradictions, refuse_senseless
 from cfg_guidance.settings.remembered import completed, recalled, with_command, without
 from cfg_guidance.settings.request import Request, experiment_of
@@ -59,8 +61,17 @@ class RunSettings:
                     {group: request.experiment.defaults[group] for group in ("model", "objective", "optimizer")},
                 )
             ]
-        verbs = assumed(request, Merged([*earlier, *own], request.catalogue), self.checkpoint)
-        return Merged([*earlier, (Tier.VERB, verbs), *own], request.catalogue)
+        given, shape = Merged([*earlier, *own], request.catalogue), {}
+        self.reading, self.only_unguided = reading_of(given), False
+        if request.checkpoint and not self.checkpoint and VERBS[request.verb].takes("checkpoint"):
+            model = lone_model(request, given)
+            defaults, shape = models_defaults(model, request, given), models_shape(model, self.keys)
+            earlier.insert(1, (Tier.DEFAULTS, defaults))  # After the packaged ones.
+            self.only_unguided = "table.w" in defaults and request.verb in ("sweep", "reproduce", "plan")
+            given = Merged([*earlier, *own], request.catalogue)
+        return Merged(
+            [*earlier, (Tier.VERB, assumed(request, given, self.checkpoint) | shape), *own], request.catalogue
+        )
 
     def _is_not_passed_on(self, key: str, value: Any) -> bool:
         """From the run beside it to a new one. With no steps, that would be the other's weights under a new name."""
@@ -70,9 +81,9 @@ class RunSettings:
         request, keys = self.request, self.keys
         if self.checkpoint:
             stated = {key: keys[key] for key in keys if key == "experiment" or not request.trains}
-            refuse_contradictions(keys.get("checkpoint") or self.run.folder, self.checkpoint, stated)
+            refuse_contradictions(request.checkpoint or self.run.folder, self.checkpoint, stated)
         values, components = self.merged.resolve(self._groups())
-        values["p_uncond"] = 0 if self.is_classifier else self.run.p_uncond
+        values["p_uncond"] = 0 if self.is_classifier or request.checkpoint else self.run.p_uncond
         schema = Schema.checked(values)
         refuse_senseless(schema, keys, components.get("model"), runs=len(request.named_runs))
         if self.is_classifier:
@@ -85,17 +96,20 @@ class RunSettings:
             )
         unread = {key: None for key in ("range", "label") if not self._is_from(f"data.{key}", Tier.FILE, Tier.COMMAND)}
         inherits_init = self.beside and not self.is_classifier and not self._is_from("init", Tier.FILE, Tier.COMMAND)
+        unused = OF_TRAINING if request.checkpoint and not self.checkpoint else []
         return Settings.model_construct(
             **dict(schema),
             run=self.run,
             catalogue=request.catalogue,
             components=components,
+            reading=self.reading,
+            opened=request.opened,
             data_choice=self._data_choice(schema),
             remembered=self._remembered(),
             shared_init=self.beside.recipe.init if self.beside and inherits_init else None,
             command=request.spelled(),
             notes=self._notes(),
-            shown=values | self._shown(components),
+            shown={key: values[key] for key in values if key not in unused} | self._shown(components),
             ranks=max(ranks.COUNT, schema.devices or 1),
             step=keys.get("train.steps"),
             resize="data.resolution" in keys,
@@ -114,7 +128,7 @@ class RunSettings:
         listed = VERBS[self.request.verb].keys
         if self.request.verb == "train":  # The rule may need a classifier, and what is to be remembered is checked now.
             listed = [*listed, "guidance", *(group_of(key) or key for key in self.keys)]
-        return [group for group in GROUPS if group in listed]
+        return [group for group in GROUPS if group in listed and not (self.request.checkpoint and group in OF_TRAINING)]
 
     def _data_choice(self, schema: Schema) -> DataChoice:
         experiment, keys = self.request.experiment, self.keys
@@ -138,7 +152,7 @@ class RunSettings:
 
     def _notes(self) -> list[str]:
         """Of values that the user might not expect."""
-        request, notes = self.request, []
+        request, notes = self.request, [ONLY_UNGUIDED] * (self.only_unguided and self._is_from("w", Tier.DEFAULTS))
         typed = {key: value for each in self.commands for key, value in each.keys.items()}
         used = [key for key in typed if self._is_from(key, Tier.RUN) and is_under(key, VERBS[request.verb].keys)]
         if used := [key for key in used if self.merged.is_in_effect(key)]:

@@ -1,5 +1,7 @@
 """The runs that a job is about, each with its own settings."""
 
+from typing import Any
+
 from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.errors import UserError
 from cfg_guidance.settings.layers import Tier
@@ -9,8 +11,9 @@ from cfg_guidance.settings.rule import RunSettings
 from cfg_guidance.store.folders import Run
 
 
-def settings_of(verb: str, keys: Keys, catalogue: Catalogue) -> list[Settings]:
-    request = Request(verb, keys, catalogue)
+def settings_of(verb: str, keys: Keys, catalogue: Catalogue, opened: dict[str, Any] | None = None) -> list[Settings]:
+    """Jobs that are given the same `opened` read each model from elsewhere only once."""
+    request = Request(verb, keys, catalogue, {} if opened is None else opened)
     if not request.trains:
         return [RunSettings(request, run).resolved() for run in _runs_to_use(request)]
     classifier = request.named_runs[0].classifier

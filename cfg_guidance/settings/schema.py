@@ -5,14 +5,28 @@ from typing import Annotated, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cfg_guidance.data.options import DataOptions
-from cfg_guidance.models.adm_flags import AdmFlags
+from cfg_guidance.models.reading import FileKeys
 from cfg_guidance.networks.architecture import Architecture, NetworkKind
-from cfg_guidance.runtime.fields import Count, Fraction, Precision, Real, Rising, Section, Seed, UserPath, Whole
+from cfg_guidance.runtime.fields import (
+    Count,
+    FileLocation,
+    Fraction,
+    ModelLocation,
+    Precision,
+    Real,
+    Rising,
+    Section,
+    Seed,
+    UserPath,
+    Whole,
+)
 from cfg_guidance.store.studies import Study
 from cfg_guidance.training.options import TrainOptions
 
 MOST_CELLS = 100_000
-PATH_KEYS = {"runs_dir", "data.path", "reference", "checkpoint", "init", "guide", "out", "samples", "heldout"}
+PATH_KEYS = {"runs_dir", "data.path", "reference", "checkpoint", "init", "guide", "vae", "out", "samples", "heldout"}
+MODEL_KEYS = {"checkpoint", "init", "guide", "vae"}
+"""These also take an address or a hub name."""
 Item = TypeVar("Item")
 # Rounded so that range(0,1,0.1) names the same cells as 0,0.1,…; adding zero turns −0 into 0.
 Tidy = AfterValidator(lambda value: round(value, 12) + 0.0)
@@ -64,9 +78,14 @@ class Models(Section):
     )
 
 
-class Schema(Models):
-    experiment: str = Field(description="digits, fashion_mnist, cifar10, imagenet64, imagenet128 or imagenet64_small")
-    name: str = Field(description="folder under runs_dir, to keep a variant apart; by default the experiment")
+class Schema(Models, FileKeys):
+    experiment: str = Field(
+        description="digits, fashion_mnist, cifar10, imagenet64, imagenet128 or imagenet64_small; or with no training, "
+        "edm2_s_64, edm2_s_64_auto, dit_xl_256, sit_xl_256 or adm_64"
+    )
+    name: str = Field(
+        description="folder under runs_dir, to keep a variant apart; by default the experiment's or checkpoint's name"
+    )
     runs_dir: UserPath = Field(description="where checkpoints, results and caches go; by default ./runs")
     paper_table: Literal[1, 2] | None
 
@@ -79,18 +98,27 @@ class Schema(Models):
 
     data: DataOptions
     train: TrainOptions
-    init: UserPath | None = Field(description="start from a run, checkpoint, guided-diffusion file or diffusers folder")
+    init: ModelLocation | None = Field(
+        description="start from a run, or from a model's file, folder, hub name or address"
+    )
     network: NetworkKind | None = Field(description="unet or classifier (the noisy one), to train that alone")
     classifier: ClassifierKeys
-    adm: AdmFlags
 
-    guide: UserPath | None = Field(description="the classifier or weaker model, as for init; by default the run's own")
+    guide: ModelLocation | None = Field(
+        description="the classifier, weaker model or unconditional network, as for init; by default the run's own"
+    )
     interval: Annotated[tuple[Real, Real], Rising] | None = Field(
         description="guide only for log SNR in this range, as in [0,4]"
     )
     apg: ApgKeys
     rescale: Real = Field(ge=0, le=1, description="share of the guided output that is rescaled; 0 for off")
     threshold: Real | None = Field(ge=0.5, le=1, description="dynamic thresholding's quantile, as in 0.995; null clips")
+    clip: Literal["auto", True, False] = Field(
+        description="clip each predicted image to [-1,1]; auto does as the model's authors do"
+    )
+    guided_channels: Count | None = Field(
+        description="guide only the first so many channels; DiT's and SiT's figures have 3"
+    )
     protocol: str = Field(description="paper, or fast: a second-order sampler and few steps")
     w: Axis[Weight] = Field(description="guidance weight, 0 for none (other tools' scale is 1 + w); takes a list")
     T: Axis[Annotated[Whole, Field(ge=2, le=100_000)]] = Field(description="sampling steps; takes a list")
@@ -103,10 +131,14 @@ class Schema(Models):
     seed: Axis[Seed] = Field(description="seed of the sampling noise and labels; takes a list")
     sample_batch: Count | None = Field(description="samples drawn at once; null picks what fits")
     keep_samples: bool = Field(description="keep each cell's samples, so that scoring them again draws none")
-    reference: UserPath | None = Field(description="real images or ADM's reference .npz; by default the training data")
+    reference: FileLocation | None = Field(
+        description="real images, ADM's reference .npz or EDM2's .pkl; by default the training data"
+    )
     table: TableKeys = Field(description="table1 (columns of p_uncond) or table2 (columns of T)")
 
-    checkpoint: UserPath | None = Field(description="a lone model, in any form that init takes, in place of a run")
+    checkpoint: ModelLocation | None = Field(
+        description="a lone model in place of a run: its file, folder, hub name or address"
+    )
     classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
     compose: Several[str] | None = Field(
         description="classes in one image, as in 3:2,7:-0.5; each weight is times 1 + w"
@@ -119,11 +151,11 @@ class Schema(Models):
 
 DESCRIPTIONS = {
     **Schema.descriptions(),
-    "guidance": "the rule: cfg (the paper's), classifier, auto, schedule, cfgpp, icg or your own",
-    "sampler": "ancestral (the paper's), ddim, sde2m, heun or your own",
-    "model": "the network: unet, whose parameters follow, or your own",
+    "guidance": "the rule: cfg (the paper's), classifier, auto, schedule, cfgpp, icg, diffusers or your own",
+    "sampler": "ancestral (the paper's), ddim, sde2m, heun, learned_variance, euler_maruyama or your own",
+    "model": "the network: unet, whose parameters follow, edm2, dit or your own",
     **Architecture.descriptions("model."),
-    "objective": "the loss: epsilon (the paper's) or your own",
+    "objective": "the loss: epsilon (the paper's), v, x, edm, flow_matching, score or your own",
     "optimizer": "adam (the paper's) or your own",
     "extractor": "the network behind the scores: inception, dinov2, classifier or your own",
     "extractor.weights": "Inception's file, or DINOv2's hub name or folder; null for the standard",

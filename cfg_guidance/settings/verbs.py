@@ -21,9 +21,10 @@ class Verb(NamedTuple):
 
 PLACE = ["experiment", "name", "runs_dir"]
 MACHINE = ["device", "devices", "precision", "compile"]
-METHOD = ["guidance", "guide", "interval", "apg", "rescale", "threshold", "adm"]
-SAMPLING = ["w", "protocol", "T", "v", "sampler", "num_samples", "class_shares", "seed", *METHOD]
-DRAWING = [*PLACE, "p_uncond", *SAMPLING, "sample_batch", "keep_samples"]
+FILE = ["adm", "format", "null_class", "vae"]
+METHOD = ["guidance", "guide", "interval", "apg", "rescale", "guided_channels", "threshold", "clip"]
+SAMPLING = ["w", "protocol", "T", "v", "sampler", "num_samples", "class_shares", "seed", *METHOD, *FILE]
+DRAWING = [*PLACE, "p_uncond", "checkpoint", *SAMPLING, "sample_batch", "keep_samples"]
 SCORING = ["extractor", "reference", "metrics"]
 TRAINING = ["data", "model", "objective", "optimizer", "train", "init", "classifier"]
 WHOLE_TABLE = [*DRAWING, "table", *TRAINING, *SCORING, *MACHINE]
@@ -40,7 +41,7 @@ OF_THE_MODEL = [
 VERBS = {
     "reproduce": Verb(
         "Train every model and score every cell of the experiment's table, skipping what is done.",
-        ["", "experiment=imagenet64 data.path=/data/imagenet"],
+        ["", "experiment=imagenet64 data.path=/data/imagenet", "experiment=dit_xl_256"],
         WHOLE_TABLE,
     ),
     "plan": Verb(
@@ -58,12 +59,17 @@ VERBS = {
             "network=classifier",
             "name=warm init=runs/digits/p_uncond_0.5",
         ],
-        [*PLACE, "p_uncond", *TRAINING, "adm", "network", *MACHINE],
+        [*PLACE, "p_uncond", *TRAINING, *FILE, "network", *MACHINE],
         also=[*SAMPLING, *SCORING, "keep_samples", "table"],  # Which the run remembers for later commands.
     ),
     "sweep": Verb(
-        "Score samples from each trained model, or from the p_uncond named.",
-        ["w=0.1,0.3,1,4", "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2", "protocol=fast guidance=auto w=0.5,1"],
+        "Score samples from each trained model, from the p_uncond named, or from a lone checkpoint.",
+        [
+            "w=0.1,0.3,1,4",
+            "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2",
+            "protocol=fast guidance=auto w=0.5,1",
+            "checkpoint=google/ddpm-cifar10-32 reference=photos",
+        ],
         [*DRAWING, *SCORING, *MACHINE],
         also=[*OF_THE_MODEL, "table"],
     ),
@@ -98,7 +104,7 @@ VERBS = {
     "sample": Verb(
         "Draw a grid of samples, with a panel for each w, or write them as ADM's .npz.",
         ["w=1 num_samples=64 out=x.png", "w=0,1,4 classes=3,7", "compose=3:2,8:-0.5", "w=0.3 out=x.npz"],
-        ["checkpoint", "classes", "compose", "out", *DRAWING, *MACHINE],
+        ["classes", "compose", "out", *DRAWING, *MACHINE],
         also=OF_THE_MODEL,
     ),
     "eval": Verb(
@@ -110,7 +116,7 @@ VERBS = {
     "export": Verb(
         "Write a model's averaged weights as a diffusers UNet2DModel, with its noise schedule.",
         ["out=my_model", "experiment=imagenet64 p_uncond=0.2 out=my_model"],
-        [*PLACE, "p_uncond", "checkpoint", "adm", "out"],
+        [*PLACE, "p_uncond", "checkpoint", "adm", "null_class", "out"],
         on_every_rank=False,
         also=OF_THE_MODEL,
     ),

@@ -1,5 +1,6 @@
 """What is stored about samples and their scores."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -7,11 +8,19 @@ from pydantic import Field
 
 from cfg_guidance.runtime.fields import Section
 from cfg_guidance.runtime.spelling import flatten, spell
-from cfg_guidance.store.records import FIRST_VERSION, CheckpointRecord, ComponentRecord, Recipe, Record, WeightsSummary
+from cfg_guidance.store.records import (
+    FIRST_VERSION,
+    CheckpointRecord,
+    ComponentRecord,
+    LoneModel,
+    Recipe,
+    Record,
+    WeightsSummary,
+)
 
 Z_95 = 1.959964
 """Standard errors in half of a 95% interval."""
-VARIANTS = {"interval", "apg", "rescale", "threshold", "variants_version"}
+VARIANTS = {"interval", "apg", "rescale", "threshold", "guided_channels", "variants_version"}
 PLAIN = "classifier-free"
 """The method of the paper's rule, with no variant."""
 PAPERS_RULE = ComponentRecord(name="cfg", title=PLAIN)
@@ -20,6 +29,8 @@ PAPERS_RULE = ComponentRecord(name="cfg", title=PLAIN)
 class GuideSummary(WeightsSummary):
     code: str | None = None
     """As Sampling's `model_code`."""
+    gives_null: bool = False
+    """Whether it is an unconditional network, which stands in for the model's null class."""
 
 
 class Apg(Section):
@@ -45,7 +56,10 @@ class Sampling(Section):
     apg: Apg = Apg()
     rescale: float = 0.0
     threshold: float | None = None
+    guided_channels: int | None = None
     variants_version: int = 1
+    clip: bool = True
+    vae: WeightsSummary | None = None
     class_shares: Literal["even", "data"] = "even"
     """Whether every class is sampled equally often, or as often as it is in the training data."""
     model_code: str | None = None
@@ -57,7 +71,9 @@ class Sampling(Section):
 
     def identity(self, *but: str) -> dict[str, Any]:
         """What a key hashes. Options that are off are left out, so adding one never renames a stored cell."""
-        values = self.model_dump(exclude_defaults=True, exclude={"guidance": True, "sampler": True, "guide": {"name"}})
+        values = self.model_dump(
+            exclude_defaults=True, exclude={"guidance": True, "sampler": True, "guide": {"name"}, "vae": {"name"}}
+        )
         values |= self.guidance.identity("guidance") | self.sampler.identity("sampler") | {"v": self.v}
         return {
             key: value for key, value in values.items() if key not in but and (key != "sampler.v" or self.v is None)
@@ -78,7 +94,7 @@ class Sampling(Section):
         """Under the keys that users type."""
         keys = flatten(
             self.model_dump(exclude={"guidance", "sampler", "variants_version"})
-            | {"guide": self.guide and self.guide.name}
+            | {"guide": self.guide and self.guide.name, "vae": self.vae and self.vae.name}
         )
         keys |= self.guidance.as_keys("guidance") | self.sampler.as_keys("sampler") | {"v": self.v}
         return {key: value for key, value in keys.items() if key != "sampler.v" or self.v is None}
@@ -97,6 +113,12 @@ class Sampling(Section):
     def options(self) -> dict[str, Any]:
         """The variants that are on."""
         return flatten(self.model_dump(include=VARIANTS, exclude_defaults=True))
+
+    @property
+    def is_papers_rule(self) -> bool:
+        """Wherever ε(z, ∅) comes from, and in however many channels."""
+        is_ours = self.guidance.name == PAPERS_RULE.name and not self.older_code
+        return is_ours and self.options.keys() <= {"guided_channels"}
 
     @property
     def method(self) -> str:
@@ -185,8 +207,9 @@ class Cell(Record):
     experiment: str
     paper_table: int | None
     layout: TableLayout
-    recipe: Recipe
+    recipe: Recipe | LoneModel
     step: int
+    """0 for a lone model."""
     weights_digest: str
     sampling: Sampling
     extractor: ExtractorSummary
@@ -208,14 +231,17 @@ class Cell(Record):
     more_scores: dict[str, MetricRecord] = Field(default={}, exclude=True)
     """Set for a report, by the metric's column. Each has a file of its own, so that a cell is never rewritten."""
 
+    @property
+    def trained(self) -> Recipe | None:
+        return self.recipe if isinstance(self.recipe, Recipe) else None
+
+    @property
+    def weights_label(self) -> str:
+        return f"{self.recipe.label}, step {self.step:,}" if self.trained else self.recipe.label
+
     def provenance(self) -> dict[str, str | None]:
-        parts = (
-            self.sampling.guidance,
-            self.sampling.sampler,
-            self.recipe.model,
-            self.recipe.objective,
-            self.recipe.optimizer,
-        )
+        parts = [self.sampling.guidance, self.sampling.sampler, self.recipe.model, self.recipe.objective]
+        parts += [self.trained.optimizer] if self.trained else []
         commits = dict.fromkeys(each.commit for each in (*parts, *(more.metric for more in self.more_scores.values())))
         commit = " ".join(filter(None, {**commits, self.extractor.commit: None})) or None
         return {"command": self.command, "version": self.software.get("cfg"), "commit": commit}
@@ -223,8 +249,10 @@ class Cell(Record):
     def codes(self) -> dict[str, str]:
         return codes_behind(self.sampling, self.recipe)
 
-    def superseded_by(self, newest: CheckpointRecord | None) -> bool:
-        return newest is not None and newest.weights_digest != self.weights_digest
+    def superseded_by(self, current: Mapping[float, CheckpointRecord]) -> CheckpointRecord | None:
+        """Its run's newest checkpoint, if that has other weights."""
+        newest = current.get(self.trained.p_uncond) if self.trained else None
+        return newest if newest and newest.weights_digest != self.weights_digest else None
 
     @property
     def yardstick(self) -> tuple[str, str, int]:
@@ -240,13 +268,13 @@ class Cell(Record):
         """Everything the scores depend on but the weights themselves, under the keys that users type."""
         keys = self.recipe.as_keys() | self.sampling.as_keys()
         return keys | {
-            "train.steps": self.step,
+            "train.steps": self.step if self.trained else None,
             "extractor": self.extractor.name,
             "extractor.digest": self.extractor.digest,
             "reference.digest": self.reference.digest,
         }
 
 
-def codes_behind(sampling: Sampling, recipe: Recipe) -> dict[str, str]:
+def codes_behind(sampling: Sampling, recipe: Recipe | LoneModel) -> dict[str, str]:
     model = f"model {recipe.model.name} with {recipe.objective.name}"
     return sampling.codes() | {model: sampling.model_code or FIRST_VERSION}

@@ -15,7 +15,7 @@ from cfg_guidance.store.cells import Cell, ExtractorSummary, ReferenceSummary, S
 from cfg_guidance.store.records import CheckpointRecord, CodeRecord, ComponentRecord, RunRecord
 
 REFERENCE_FORMAT = 1
-RUN_PREFIX, CLASSIFIER = "p_uncond_", "classifier"
+RUN_PREFIX, CLASSIFIER, LONE = "p_uncond_", "classifier", "pretrained"
 KEPT_BY_A_RUN = ("run.json", "checkpoints", "guides", "cells", "searches", "shards", "drawn")
 
 
@@ -59,7 +59,8 @@ def is_stored(path: Path) -> bool:
     for part in (path, *path.parents):
         is_cache = part.name == "cache" and (part / "sources").is_dir()
         is_studies = part.name == "studies" and ((part / ".lock").exists() or Run.all_in(part.parent))
-        if is_cache or is_studies or (part.name in KEPT_BY_A_RUN and Run(part.parent).record_path.exists()):
+        is_run = Run(part.parent).record_path.exists() or part.parent.name == LONE
+        if is_cache or is_studies or (part.name in KEPT_BY_A_RUN and is_run):
             return True
     return False
 
@@ -83,6 +84,12 @@ class Run:
         """The diffusion models. Not a copy such as p_uncond_0.1.bak, whose cells would count twice."""
         folders = sorted(experiment_folder.glob(f"{RUN_PREFIX}*"))
         return [cls(folder) for folder in folders if re.fullmatch(rf"{RUN_PREFIX}\d(\.\d+)?(e-\d+)?", folder.name)]
+
+    @classmethod
+    def scored_in(cls, experiment_folder: Path) -> list["Run"]:
+        """With the folder of the samples and cells of lone models, which has no checkpoints."""
+        lone = experiment_folder / LONE
+        return cls.all_in(experiment_folder) + [cls(lone)] * lone.is_dir()
 
     @property
     def p_uncond(self) -> float:

@@ -17,7 +17,7 @@ from cfg_guidance.store.folders import Run, is_stored
 from cfg_guidance.store.records import WrittenRecord
 
 IMAGE_INPUTS = ("data.path", "reference", "samples", "heldout")
-WEIGHT_INPUTS = ("checkpoint", "init", "guide", "extractor.weights")
+WEIGHT_INPUTS = ("checkpoint", "init", "guide", "vae", "extractor.weights")
 MARK_WITHIN = 100
 WRITTEN, SET_ASIDE = ".written.json", "replaced"
 
@@ -89,7 +89,7 @@ def _set_aside(paths: list[Path]) -> None:
 def _inputs(keys: dict[str, Any]) -> Iterator[tuple[str, Path]]:
     """This command's, and those that any run remembers."""
     layers, checkpoint = [("", keys)], keys["checkpoint"]
-    model = [checkpoint, *checkpoint.parents[1:2]] if checkpoint else []
+    model = [checkpoint, *checkpoint.parents[1:2]] if isinstance(checkpoint, Path) else []
     for record_path in [*keys["runs_dir"].glob("*/*/run.json"), *(Run(folder).record_path for folder in model)]:
         with suppress(UserError):  # A record that cannot be read is reported by the commands that need it.
             layers += [(f" of {record_path.parent}", layer) for layer in Run(record_path.parent).recall().layers]

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.architecture import NetworkKind, Schedule
-from cfg_guidance.runtime.fields import Precision, Section
+from cfg_guidance.runtime.fields import HUB_NAME, Precision, Section
 from cfg_guidance.runtime.files import write_text
 from cfg_guidance.runtime.spelling import flatten, spell
 from cfg_guidance.store.migrations import to_format_3
@@ -159,6 +159,31 @@ class WeightsSummary(Section):
     name: str
 
 
+class Encoding(Section):
+    """How a model's x stands for an image. By default it is the pixels, from −1 to 1."""
+
+    unit_range: bool = False
+    """Whether the images are from 0 to 1."""
+    scale: list[float] = []
+    bias: list[float] = []
+    """For latents, x is the autoencoder's own times the scale plus the bias, channel by channel."""
+    factor: int = 1
+    """The image's side over the latent's."""
+    vae: str | None = Field(default=None, pattern=f"^{HUB_NAME.pattern}$")
+    """The hub name of the autoencoder behind its published figures."""
+
+    @property
+    def is_latent(self) -> bool:
+        return bool(self.scale)
+
+    def image_shape(self, z_shape: tuple[int, int, int]) -> tuple[int, int, int]:
+        return (3, z_shape[1] * self.factor, z_shape[2] * self.factor) if self.is_latent else z_shape
+
+    def z_shape(self, image_shape: tuple[int, int, int]) -> tuple[int, int, int]:
+        side = image_shape[1] // self.factor
+        return (len(self.scale), side, side) if self.is_latent else image_shape
+
+
 class Optimisation(Section):
     batch_size: int
     learning_rate: float
@@ -182,8 +207,13 @@ class Recipe(Section):
     train: Optimisation
     network: NetworkKind = "unet"
     schedule: Schedule = "continuous"
-    """That of the time input, which a warm start inherits."""
+    encoding: Encoding = Encoding()
+    """A warm start inherits these two: the time input, and what x is."""
     init: WeightsSummary | None = None
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        return self.data.image_shape
 
     @property
     def label(self) -> str:
@@ -195,6 +225,24 @@ class Recipe(Section):
         for group in ("model", "objective", "optimizer"):
             keys |= getattr(self, group).as_keys(group)
         return keys | {"schedule": self.schedule, "init": self.init and self.init.name}
+
+
+class LoneModel(Section):
+    """In place of the recipe, for weights that were not trained in this folder."""
+
+    label: str
+    """The name of its file, with the start of its digest."""
+    model: ComponentRecord
+    objective: ComponentRecord
+    image_shape: tuple[int, int, int]
+    classes: int
+    p_uncond: None = None
+    init: None = None
+
+    def as_keys(self) -> dict[str, Any]:
+        data = {"resolution": self.image_shape[1], "channels": self.image_shape[0], "classes": self.classes}
+        parts = {"model": self.model.name, "objective": self.objective.name}
+        return flatten({"p_uncond": None, "checkpoint": self.label, "data": data} | parts)
 
 
 class CheckpointRecord(Record):

@@ -42,6 +42,7 @@ class StudyRecord(Record):
     model: str | None
     """The run's label, as `weights_digest` is its checkpoint's. None for a study of exact scores."""
     step: int | None
+    """None for a lone model too."""
     weights_digest: str | None
     device: str
     seconds: float

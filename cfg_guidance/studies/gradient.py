@@ -16,16 +16,19 @@ LEVELS = [-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0]
 IMAGES, PROBES = 32, 8
 
 
+def lacks(studied: StudiedModel) -> str | None:
+    return studied.lacks_null()
+
+
 def inputs(studied: StudiedModel) -> object:
-    studied.need_null("gradient")
     return studied.ws, studied.at_most(IMAGES), studied.seed
 
 
 def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
     count, ws = studied.at_most(IMAGES), [w for w in studied.ws if w]
     rows: list[list[SheetEntry]] = []
-    with progress("Jacobians", len(LEVELS), "level") as bar:
-        for logsnr in counted(torch.tensor(LEVELS), bar):
+    with progress("Jacobians", len(levels := studied.within_range(LEVELS)), "level") as bar:
+        for logsnr in counted(levels, bar):
             parts = []
             for z, context in studied.for_gradients(logsnr, count):
                 probes, null = (
@@ -42,7 +45,7 @@ def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
     notes = [
         "Asymmetry is the norm of the Jacobian's antisymmetric part over that of the whole: 0 for a gradient, and "
         "0.71 for a matrix of unrelated entries.",
-        f"{PROBES} random probes at each of {count} noised training images, seed {studied.seed}, fp32.",
+        f"{PROBES} random probes at each of {count} noised {studied.typical_name}, seed {studied.seed}, fp32.",
     ]
     return StudyResult(title="Is it a gradient?", sheets=[sheet], notes=notes), None
 

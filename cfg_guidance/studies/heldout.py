@@ -1,6 +1,6 @@
 """Labelled images that a model was not trained on, with that model."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.extractors.classifier import split_rows
 from cfg_guidance.runtime.console import counted, progress
 from cfg_guidance.store.classes import pair_classes
+from cfg_guidance.store.records import Recipe
 from cfg_guidance.studies.studied_model import StudiedModel
 from cfg_guidance.training.loop import build_trainer
 
@@ -28,12 +29,9 @@ class HeldOut(NamedTuple):
 
 
 def twin_is_cheap(studied: StudiedModel) -> bool:
-    recipe = studied.record.recipe
-    return (
-        not recipe.init
-        and studied.record.step * recipe.train.batch_size * studied.model.definition.footprint.activations
-        <= CHEAP_TRAINING
-    )
+    if not (recipe := studied.recipe) or recipe.init:
+        return False
+    return studied.weights.step * recipe.train.batch_size * studied.definition.footprint.activations <= CHEAP_TRAINING
 
 
 def model_labels(studied: StudiedModel, dataset: Dataset) -> np.ndarray:
@@ -44,7 +42,7 @@ def model_labels(studied: StudiedModel, dataset: Dataset) -> np.ndarray:
         raise UserError(
             f"{what} has classes that cannot be paired with the model's, such as "
             f"{dataset.class_names[places.index(None)]}. Name them as the model does: "
-            f"{', '.join(studied.record.class_names[:3])} and so on"
+            f"{', '.join(studied.model.names[:3])} and so on"
         )
     return np.array(places)
 
@@ -53,7 +51,9 @@ def from_set(studied: StudiedModel, dataset: Dataset, count: int) -> HeldOut:
     """Any that is also a training image is left out."""
     numbers = model_labels(studied, dataset)
     order = batch_rows(0, batch_size=len(dataset.labels), images=len(dataset.labels), seed=studied.seed)
-    rows = order[~np.isin(dataset.hashes[dataset.rows[order]], studied.dataset.hashes)][:count]
+    rows = order[~np.isin(dataset.hashes[dataset.rows[order]], studied.dataset.hashes if studied.dataset else [])][
+        :count
+    ]
     if len(rows) < 2:
         raise UserError(f"heldout={studied.heldout} holds the training images. Give others, such as a test split")
     pixels, labels = torch.from_numpy(dataset.images(rows)), torch.from_numpy(numbers[dataset.labels[rows]])
@@ -61,13 +61,14 @@ def from_set(studied: StudiedModel, dataset: Dataset, count: int) -> HeldOut:
         studied.eps,
         pixels,
         labels,
-        f"{len(rows):,} images of {dataset.summary.source} that are not in the training data",
+        f"{len(rows):,} images of {dataset.summary.source}"
+        + " that are not in the training data" * bool(studied.dataset),
     )
 
 
 def from_twin(studied: StudiedModel, count: int) -> HeldOut:
     """The run saw every image, so its recipe is trained again without those that the scoring classifier never saw."""
-    recipe, dataset, steps = studied.record.recipe, studied.dataset, studied.record.step
+    recipe, dataset, steps = cast(Recipe, studied.recipe), cast(Dataset, studied.dataset), studied.weights.step
     held_out, kept = split_rows(len(dataset.labels))
     definition, hardware = studied.model.definition, studied.hardware.at(recipe.train.precision)
     trainer = build_trainer(

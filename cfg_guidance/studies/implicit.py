@@ -1,5 +1,7 @@
 """The implicit classifier p(c|x) ∝ p(x|c) p(c): how well it classifies, and where it points."""
 
+from typing import cast
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,8 +11,6 @@ from cfg_guidance.diffusion.bound import denoising_errors
 from cfg_guidance.diffusion.context import Context, Model
 from cfg_guidance.diffusion.guidance.classifier_gradient import log_probability_gradient
 from cfg_guidance.diffusion.noise import Noise
-from cfg_guidance.diffusion.pixels import from_uint8
-from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.extractors.classifier import load_classifier
 from cfg_guidance.runtime.console import counted, progress
 from cfg_guidance.sampling.guides import Guide
@@ -25,13 +25,13 @@ PAIRS, FEWEST_IMAGES, ANGLE_IMAGES = 5000, 100, 100
 NEEDS_IMAGES = "needs labelled images that the model was not trained on. Add heldout=<a test or validation split>"
 
 
-def can_run(studied: StudiedModel) -> bool:
-    return bool(studied.heldout) or heldout.twin_is_cheap(studied)
+def lacks(studied: StudiedModel) -> str | None:
+    if not studied.definition.classes:
+        return "needs classes, and this model is unconditional"
+    return None if studied.heldout or heldout.twin_is_cheap(studied) else NEEDS_IMAGES
 
 
 def inputs(studied: StudiedModel) -> object:
-    if not can_run(studied):
-        raise UserError(f"study=implicit {NEEDS_IMAGES}")
     held_out, noisy = studied.load.held_out(), studied.load.noisy_classifier()
     if held_out:
         heldout.model_labels(studied, held_out)  # Refused now, even if a result is stored.
@@ -40,37 +40,41 @@ def inputs(studied: StudiedModel) -> object:
 
 
 def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
-    held_out, device, classes = studied.load.held_out(), studied.hardware.device, studied.data.classes
+    held_out, device, classes = studied.load.held_out(), studied.hardware.device, studied.classes
     images = (
         heldout.from_set(studied, held_out, _count(studied))
         if held_out
         else heldout.from_twin(studied, _count(studied))
     )
-    log_prior = torch.from_numpy(np.log(np.bincount(studied.dataset.labels))).to(device)
+    sizes = studied.dataset.class_sizes if studied.dataset else studied.model.class_sizes or [1] * classes
+    log_prior, between = torch.from_numpy(np.log(sizes)).to(device), studied.definition.spacing.narrowed(*BETWEEN)
     parts = torch.arange(len(images.labels)).split(max(1, studied.batch_size // classes))
     with progress("Classifying", len(parts), "batch") as bar:
         logits = [
-            class_logits(images.model, from_uint8(images.pixels[part]).to(device), studied.noise(part), log_prior)
+            class_logits(images.model, studied.encoded(images.pixels[part]), studied.noise(part), log_prior, between)
             for part in counted(parts, bar)
         ]
-    scorer = load_classifier(studied.dataset, studied.cache, device)
-    names = ["Implicit, by the bound", "Implicit, weighted as in training", scorer.summary.name]
-    found = [*torch.cat(logits, dim=1).cpu(), scorer.measure([images.pixels]).logits]
+    found = dict(
+        zip(
+            ["Implicit, by the bound", "Implicit, weighted as in training"], torch.cat(logits, dim=1).cpu(), strict=True
+        )
+    )
+    if studied.dataset:
+        scorer = load_classifier(studied.dataset, studied.cache, device)
+        found[scorer.summary.name] = cast(Tensor, scorer.measure([images.pixels]).logits)
     rows: list[list[SheetEntry]] = [
-        [name, percent_of(each.argmax(dim=1) == images.labels)]
-        for name, each in zip(names, found, strict=True)
-        if each is not None
+        [name, percent_of(each.argmax(dim=1) == images.labels)] for name, each in found.items()
     ]
     sheets = [Sheet(title="Accuracy on unseen images", header=["Classifier", "Right, %"], rows=rows)]
     notes = [
         f"On {images.description}.",
-        f"Each class denoises the same {NOISE_LEVELS} noisings, with λ from {BETWEEN[0]:g} to {BETWEEN[1]:g}. "
+        f"Each class denoises the same {NOISE_LEVELS} noisings, with λ from {between[0]:.3g} to {between[1]:.3g}. "
         f"Chance is {100 / classes:.3g}%.",
     ]
     if noisy := studied.load.noisy_classifier():
         sheets.append(_angles(studied, noisy))
         notes.append(
-            f"The angle is to the gradient of {noisy.summary.name}, at noised training images. "
+            f"The angle is to the gradient of {noisy.summary.name}, at noised {studied.typical_name}. "
             "With exact scores it is 0; unrelated directions give 90."
         )
     else:
@@ -80,12 +84,14 @@ def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
     return StudyResult(title="The implicit classifier", sheets=sheets, notes=notes), None
 
 
-def class_logits(model: Model, x: Tensor, noise: Noise, log_prior: Tensor) -> Tensor:
+def class_logits(
+    model: Model, x: Tensor, noise: Noise, log_prior: Tensor, between: tuple[float, float] = BETWEEN
+) -> Tensor:
     """log p(x|c) + log p(c) up to a constant, as 2 × images × classes: by the bound, and by the training loss."""
     labels = torch.arange(len(log_prior), device=x.device).expand(len(x), -1)
-    errors, logsnr = denoising_errors(model, x, labels, noise, between=BETWEEN, levels=NOISE_LEVELS)
+    errors, logsnr = denoising_errors(model, x, labels, noise, between=between, levels=NOISE_LEVELS)
     weights = torch.stack([torch.ones_like(logsnr), 1 / torch.cosh(logsnr / 2)])  # Training's p(λ) is that sech.
-    return log_prior - (BETWEEN[1] - BETWEEN[0]) * (weights[..., None] * errors).mean(dim=2) / 2
+    return log_prior - (between[1] - between[0]) * (weights[..., None] * errors).mean(dim=2) / 2
 
 
 def angle(context: Context, z: Tensor, logsnr: Tensor) -> Tensor:
@@ -102,11 +108,11 @@ def angle(context: Context, z: Tensor, logsnr: Tensor) -> Tensor:
 
 def _angles(studied: StudiedModel, noisy: Guide) -> Sheet:
     rows: list[list[SheetEntry]] = []
-    for logsnr in torch.tensor(LEVELS):
+    for logsnr in studied.within_range(LEVELS):
         batches = studied.for_gradients(logsnr, studied.at_most(ANGLE_IMAGES), noisy)
         rows.append([float(logsnr), mean_of(torch.cat([angle(context, z, logsnr) for z, context in batches]))])
     return Sheet(title="Angle between the two guidance directions", header=["λ", "Degrees"], rows=rows, plot="apart")
 
 
 def _count(studied: StudiedModel) -> int:
-    return studied.at_most(max(FEWEST_IMAGES, PAIRS // studied.data.classes))
+    return studied.at_most(max(FEWEST_IMAGES, PAIRS // studied.classes))

@@ -19,47 +19,49 @@ REAL = "Real"
 QUERIES, ROWS_AT_ONCE, NAMED_CLASSES, SHOWN_PAIRS = 500, 2048, 5, 8
 
 
+def lacks(studied: StudiedModel) -> None:
+    return None
+
+
 def inputs(studied: StudiedModel) -> object:
-    if studied.count < 2 * studied.data.classes:
-        raise UserError(
-            f"study=price needs two samples of each class. Add num_samples={2 * studied.data.classes} or more"
-        )
+    if studied.count < 2 * studied.classes:
+        raise UserError(f"study=price needs two samples of each class. Add num_samples={2 * studied.classes} or more")
     return [job.identity() for job in studied.jobs], studied.load.extractor().summary.digest, studied.at_most(QUERIES)
 
 
-def measure(studied: StudiedModel) -> tuple[StudyResult, Image.Image]:
-    extractor, labels, ws = studied.load.extractor(), studied.labels, studied.ws
-    real = studied.real_rows(studied.count)
-    sets = dict[float | str, Tensor](
-        [*studied.samples(studied.count).items(), (REAL, torch.from_numpy(studied.dataset.images(real)))]
-    )
+def measure(studied: StudiedModel) -> tuple[StudyResult, Image.Image | None]:
+    extractor, labels, ws, dataset = studied.load.extractor(), studied.labels, studied.ws, studied.dataset
+    sets = dict[float | str, Tensor](studied.samples(studied.count).items())
+    sets |= {REAL: studied.typical_images(studied.count)} if dataset else {}
     spreads = {
         name: spread_within_classes(extractor.tally([pixels])["pooled"].view(len(labels), -1), labels)
         for name, pixels in sets.items()
     }
+    whole, of = (spreads[REAL], "real") if dataset else (spreads[ws[0]], f"w = {spell(ws[0])}")
     by_w: list[list[SheetEntry]] = [
-        [name, *map(mean_of, saturation(pixels).values()), mean_of(100 * spreads[name] / spreads[REAL].mean())]
+        [name, *map(mean_of, saturation(pixels).values()), mean_of(100 * spreads[name] / whole.mean())]
         for name, pixels in sets.items()
     ]
-    copies, grid, picture = _copying(studied, sets, real)
-    sheets = [
-        Sheet(
-            title="Saturation and diversity",
-            header=["w", *saturation(sets[REAL]), "Diversity, % of real"],
-            rows=by_w,
-            plot="apart",
-        ),
-        _losers(spreads[ws[0]], spreads[ws[-1]], studied, f"at w = {spell(ws[-1])}, % of that at w = {spell(ws[0])}"),
-        copies,
-    ]
+    header = ["w", *saturation(sets[ws[0]]), f"Diversity, % of {of}"]
+    sheets = [Sheet(title="Saturation and diversity", header=header, rows=by_w, plot="apart")]
+    if studied.definition.classes:
+        column = f"at w = {spell(ws[-1])}, % of that at w = {spell(ws[0])}"
+        sheets.append(_losers(spreads[ws[0]], spreads[ws[-1]], studied, column))
     notes = [
-        f"{studied.count:,} samples for each w ({studied.protocol}), and as many training images.",
+        f"{studied.count:,} samples for each w ({studied.protocol}){', and as many training images' * bool(dataset)}.",
         f"Clipped is 0 or 255. Diversity is the variance within a class, in the features of {extractor.summary.name}.",
-        "Distance is the root mean square over pixels, in 8-bit levels, to the nearest of all the training images"
-        f"{' or their mirror images' * studied.record.recipe.train.flip}. Very near is nearer than 95% of real "
-        "images are to another. Smooth samples are near without being copies, so look at the closest pairs.",
     ]
-    return StudyResult(title="The price", sheets=sheets, notes=notes, grid=grid), picture
+    if not dataset:
+        notes.append("To compare with the training images, and to find the nearest of them, add data.path=.")
+        return StudyResult(title="The price", sheets=sheets, notes=notes), None
+    mirrored = not studied.recipe or studied.recipe.train.flip
+    copies, grid, picture = _copying(studied, dataset, sets, mirrored=mirrored)
+    notes.append(
+        "Distance is the root mean square over pixels, in 8-bit levels, to the nearest of all the training images"
+        f"{' or their mirror images' * mirrored}. Very near is nearer than 95% of real "
+        "images are to another. Smooth samples are near without being copies, so look at the closest pairs."
+    )
+    return StudyResult(title="The price", sheets=[*sheets, copies], notes=notes, grid=grid), picture
 
 
 def saturation(pixels: Tensor) -> dict[str, Tensor]:
@@ -95,12 +97,13 @@ def nearest(queries: Tensor, dataset: Dataset, own: Tensor, *, mirrored: bool) -
 
 
 def _copying(
-    studied: StudiedModel, sets: dict[float | str, Tensor], real: np.ndarray
+    studied: StudiedModel, dataset: Dataset, sets: dict[float | str, Tensor], *, mirrored: bool
 ) -> tuple[Sheet, Grid, Image.Image]:
     count, device = studied.at_most(QUERIES), studied.hardware.device
+    real = studied.real_rows(dataset, studied.count)
     queries = torch.cat([pixels[:count] for pixels in sets.values()]).to(device)
     own = torch.cat([torch.full((len(queries) - count,), -1), torch.from_numpy(real[:count])]).to(device)
-    found = nearest(queries, studied.dataset, own, mirrored=studied.record.recipe.train.flip)
+    found = nearest(queries, dataset, own, mirrored=mirrored)
     distances, numbers = (each.view(len(sets), count) for each in found)
     near = distances < distances[-1].quantile(0.05)
     rows: list[list[SheetEntry]] = [
@@ -110,7 +113,7 @@ def _copying(
     strips, labels, shown = [], [], min(SHOWN_PAIRS, count)
     for i, w in enumerate(studied.ws):
         closest = distances[i].argsort()[:shown]
-        strips += [sets[w][closest].numpy(), studied.dataset.images(numbers[i][closest].numpy())]
+        strips += [sets[w][closest].numpy(), dataset.images(numbers[i][closest].numpy())]
         labels += [f"w = {spell(w)}", "its nearest"]
     return (
         Sheet(title="Nearest training images", header=["w", "Mean distance", "Least", "Very near, %"], rows=rows),
@@ -121,11 +124,11 @@ def _copying(
 
 def _losers(before: Tensor, after: Tensor, studied: StudiedModel, column: str) -> Sheet:
     kept = {}
-    for number in range(studied.data.classes):
+    for number in range(studied.classes):
         a, b = before[studied.labels == number], after[studied.labels == number]
         ratio = float(b.mean() / a.mean().clamp(min=1e-30))
         kept[number] = (100 * ratio, 100 * mean_of((b - ratio * a) / a.mean().clamp(min=1e-30))[1])
     # By the top of the interval, or of many small classes it would name the noisiest.
     worst = sorted(kept, key=lambda number: sum(kept[number]))[:NAMED_CLASSES]
-    rows: list[list[SheetEntry]] = [[studied.record.class_names[number], kept[number]] for number in worst]
+    rows: list[list[SheetEntry]] = [[studied.model.names[number], kept[number]] for number in worst]
     return Sheet(title="The classes that lose most diversity", header=["Class", f"Diversity {column}"], rows=rows)

@@ -57,12 +57,22 @@ class Monitor:
 
     def preview(self, v: float) -> None:
         """A column for each of the first classes, from the same noise every time."""
-        trainer, recipe = self.trainer, self.trainer.recipe
+        trainer, recipe, model = self.trainer, self.trainer.recipe, self.trainer.definition
         columns = min(recipe.data.classes, PREVIEW_CLASSES)
         labels = torch.arange(columns).repeat(PREVIEW_ROWS)
         parts = PACKAGED.component("guidance", "cfg"), PACKAGED.component("sampler", "ancestral", {"v": v})
         w, precision = 1 if recipe.p_uncond else 0, recipe.train.precision
-        job = SamplingJob.of(*parts, w=w, T=PREVIEW_T, num_samples=len(labels), seed=0, precision=precision)
+        job = SamplingJob.of(
+            *parts,
+            (),
+            model.spacing,
+            w=w,
+            T=PREVIEW_T,
+            num_samples=len(labels),
+            seed=0,
+            precision=precision,
+            clip=model.clips,
+        )
         pixels = torch.cat(list(draw(trainer.averaged, job, labels, trainer.micro_batch))).cpu()
         grid = tile(pixels.numpy(), columns)
         with atomic(self.run.folder / "samples" / f"step_{trainer.step:08d}.png") as partial:

@@ -1,7 +1,7 @@
 """One run as a command asks for it: whether that is the run on disk, and training it from where it stands."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from cfg_guidance.components.component import Component
 from cfg_guidance.data.options import DataChoice
@@ -9,6 +9,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.models.checkpoint import Checkpoint, newest_checkpoint
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.models.pretrained import Pretrained
+from cfg_guidance.networks.architecture import Schedule
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.folders import Run, step_of
 from cfg_guidance.store.records import CheckpointRecord, DataSummary, Optimisation, Recipe, RunRecord, WeightsSummary
@@ -56,7 +57,8 @@ class Training:
             optimizer=self.optimizer.record,
             train=Optimisation.model_validate(train),
             network=self.definition.kind,
-            schedule=self.definition_for(data.classes).schedule,
+            schedule=cast(Schedule, self.definition_for(data.classes).schedule),
+            encoding=self.definition.encoding,
             init=self.init.summary if self.init else None,
         )
 

@@ -31,7 +31,7 @@ class Trainer:
         self, recipe: Recipe, definition: Definition, optimizer: Component, hardware: Hardware, micro_batch: int
     ):
         self.recipe, self.device, self.micro_batch = recipe, hardware.device, micro_batch
-        self.step = 0
+        self.definition, self.step = definition, 0
         torch.manual_seed(recipe.train.seed)
         self.model = definition.build().place(hardware.device, bf16=hardware.bf16)
         self.ema = copy.deepcopy(self.model).eval().requires_grad_(False)
@@ -96,6 +96,7 @@ class Trainer:
         x = from_uint8(pixels)
         if self.recipe.train.flip:
             x = torch.where(noise.uniform(1, 1, 1) < 0.5, x.flip(-1), x)
+        x = self.averaged.codec.encode(x, noise)
         network = self.shared or self.model
         if self.recipe.network == "classifier":
             return classification_loss(network, x, labels, noise)

@@ -15,8 +15,8 @@ from cfg_guidance.store.classes import Classes, pair_classes
 def check_init(init: Pretrained, wanted: Definition, key: Callable[[str], str], *, null_is_needed: bool) -> None:
     """Refuses weights of another network than the run's, and says which settings would fit."""
     theirs, name = init.definition, f"init= ({init.summary.name})"
-    if _function_of(theirs) != _function_of(wanted):
-        then, now = _as_keys(theirs), _as_keys(wanted)
+    then, now = _as_keys(theirs), _as_keys(wanted)
+    if theirs.model.name != wanted.model.name or _function_of(theirs) != _function_of(wanted):
         needed = " ".join(f"{key(each)}={spell(value)}" for each, value in then.items() if value != now.get(each))
         raise UserError(f"{name} is another network than this experiment's. Add {needed}")
     if null_is_needed and not init.has_null:
@@ -49,7 +49,7 @@ def first_weights(init: Pretrained, classes: Classes, *, as_they_are: bool) -> M
 
 def _function_of(definition: Definition) -> object:
     """Equal for two definitions in which the same weights compute the same thing."""
-    if not (blueprint := definition.blueprint):
+    if definition.model.name != "unet" or not (blueprint := definition.blueprint):
         return _as_keys(definition)
     heads = [blueprint.heads(block) for block in blueprint.layout.blocks if block.attention]
     return blueprint.layout, heads, blueprint.channels, definition.objective.name, definition.objective.parameters

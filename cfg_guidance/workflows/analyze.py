@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import torch
 from PIL.Image import Image
@@ -14,7 +14,6 @@ from PIL.Image import Image
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.prepare import prepare
-from cfg_guidance.data.selection import load_data
 from cfg_guidance.errors import UserError
 from cfg_guidance.reporting.formats import print_table
 from cfg_guidance.reporting.studies import study_tables
@@ -29,7 +28,16 @@ from cfg_guidance.store.records import CheckpointRecord
 from cfg_guidance.store.studies import Study, StudyRecord, StudyResult
 from cfg_guidance.studies import gradient, implicit, likelihood, price, tilt
 from cfg_guidance.studies.studied_model import StudiedModel, StudyInputs
-from cfg_guidance.workflows.parts import announce, guide_of, opener_of, sampling_hardware, sampling_jobs, trained_models
+from cfg_guidance.workflows.parts import (
+    announce,
+    data_of,
+    guide_of,
+    models_of,
+    opener_of,
+    refuse_unknown_null,
+    sampling_hardware,
+    sampling_jobs,
+)
 from cfg_guidance.workflows.scorers import extractor_for
 
 OF_A_MODEL = {"gradient": gradient, "implicit": implicit, "likelihood": likelihood, "price": price}
@@ -43,9 +51,12 @@ def run(runs: list[Settings]) -> None:
     studied = _studied(settings) if OF_A_MODEL.keys() & set(names) else None
     if studied:
         announce(settings, studied.hardware)
-        if not settings.study and not implicit.can_run(studied):
-            say(f"Leaving out study=implicit, which {implicit.NEEDS_IMAGES}")
-            names.remove("implicit")
+        for name in [name for name in names if name in OF_A_MODEL]:
+            if reason := OF_A_MODEL[name].lacks(studied):
+                if settings.study:
+                    raise UserError(f"study={name} {reason}")
+                say(f"Leaving out study={name}, which {reason}")
+                names.remove(name)
     folder = studies_folder(settings.folder)
     # Two commands take turns, since they share the samples.
     with locked(folder / ".lock"), studied.held() if studied else nullcontext():
@@ -64,15 +75,17 @@ def run(runs: list[Settings]) -> None:
 
 
 def _studied(settings: Settings) -> StudiedModel:
-    (model,) = trained_models([settings])
-    record, hardware = cast(CheckpointRecord, model.record), sampling_hardware(settings, model)
-    usual = min(settings.num_samples, max(SAMPLES, SAMPLES_A_CLASS * model.definition.classes))
+    (model,) = models_of([settings])
+    refuse_unknown_null(model)
+    hardware, rule = sampling_hardware(settings, model), settings.components["guidance"]
+    usual = min(settings.num_samples, max(SAMPLES, SAMPLES_A_CLASS * model.definition.labels))
     settings = settings.model_copy(update={"num_samples": settings.study_samples or usual, "w": sorted(settings.w)})
     if settings.num_samples < 2 or len(settings.T) > 1 or len(settings.seed) > 1:
         raise UserError("the studies take one T, one seed, and num_samples of 2 or more. Name them")
 
-    def dataset() -> Dataset:
-        (found := load_data(settings.data_choice, record, settings.run.folder)).verify()
+    def dataset() -> Dataset | None:
+        if found := data_of(settings, model):
+            found.verify()
         return found
 
     def generator() -> SampleGenerator:
@@ -81,8 +94,9 @@ def _studied(settings: Settings) -> StudiedModel:
         return SampleGenerator(model, guide, hardware, jobs, settings.sample_batch)
 
     def noisy_classifier() -> Guide | None:
-        given = settings.guide if settings.components["guidance"].traits.get("_guide_") == "classifier" else None
-        if not (path := given or next(iter(settings.run.classifier.checkpoints()), None)) or not model.has_null:
+        given = settings.guide if rule.traits.get("_guide_") == "classifier" else None
+        beside = [] if settings.checkpoint else settings.run.classifier.checkpoints()
+        if not (path := given or next(iter(beside), None)) or not model.has_null_class:
             return None
         return load_guide(
             PACKAGED.component("guidance", "classifier"), path, opener_of(settings), model.definition, model
@@ -98,26 +112,30 @@ def _studied(settings: Settings) -> StudiedModel:
     inputs = StudyInputs(
         dataset=(loaded := cache(dataset)),
         generator=cache(generator),
-        extractor=cache(lambda: extractor_for(settings, hardware.device, loaded())),
+        extractor=cache(lambda: extractor_for(settings, hardware.device, model.definition.image_shape, loaded())),
         noisy_classifier=cache(noisy_classifier),
         held_out=cache(held_out),
-        optimizer=lambda: settings.catalogue.recorded("optimizer", record.recipe.optimizer),
+        optimizer=lambda: settings.catalogue.recorded(
+            "optimizer", cast(CheckpointRecord, model.record).recipe.optimizer
+        ),
     )
-    options = {key: getattr(settings, key) for key in ("run", "cache", "heldout", "sample_batch", "keep_samples")}
-    sizes = {
+    options: dict[str, Any] = {
+        key: getattr(settings, key) for key in ("run", "cache", "heldout", "sample_batch", "keep_samples")
+    }
+    options |= {
         "ws": settings.w,
         "seed": settings.seed[0],
         "count": settings.num_samples,
         "sized": bool(settings.study_samples),
     }
-    return StudiedModel(model, record, hardware, inputs, **options, **sizes)  # type: ignore[arg-type]
+    guide = guide_of(settings, model) if settings.guide and "_guide_" not in rule.traits else None
+    return StudiedModel(model, guide if guide and guide.summary.gives_null else None, hardware, inputs, **options)
 
 
 def _work(name: str, settings: Settings, studied: StudiedModel | None) -> tuple[str, Measure]:
     """The key of a study's result, and how to get that."""
     if studied and (study := OF_A_MODEL.get(name)):
-        code = filter(None, [studied.model.definition.code])
-        return content_key(studied.record.weights_digest, study.inputs(studied), *code), partial(study.measure, studied)
+        return content_key(studied.model.key, study.inputs(studied), *studied.inputs()), partial(study.measure, studied)
     ws, seed = sorted(settings.w), settings.seed[0]
     return content_key(ws, seed), partial(tilt.measure, ws, seed)
 
@@ -129,13 +147,12 @@ def _measure(name: Study, path: Path, measure: Measure, studied: StudiedModel | 
     if picture:
         with atomic(path.with_suffix(".png")) as partial_file:
             picture.save(partial_file)
-    record = studied.record if studied else None
     StudyRecord(
         study=name,
         findings=findings,
-        model=record.recipe.label if record else None,
-        step=record.step if record else None,
-        weights_digest=record.weights_digest if record else None,
+        model=studied.weights.recipe.label if studied else None,
+        step=studied.weights.step if studied and studied.recipe else None,
+        weights_digest=studied.model.key if studied else None,
         device=studied.hardware.name if studied else "cpu",
         seconds=time.monotonic() - started,
         finished=datetime.now(UTC),

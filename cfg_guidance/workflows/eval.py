@@ -1,20 +1,18 @@
 """`cfg eval`"""
 
 import json
+from typing import cast
 
 import torch
 
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.options import DataOptions
-from cfg_guidance.data.prepare import prepare
 from cfg_guidance.data.selection import load_data
 from cfg_guidance.errors import UserError
-from cfg_guidance.evaluation.extractor import Extractor, ExtractorContext
-from cfg_guidance.evaluation.extractors.loading import load_extractor
+from cfg_guidance.evaluation.extractor import Extractor
 from cfg_guidance.evaluation.reference import RealImages, Reference, load_reference
 from cfg_guidance.evaluation.sample_set import SampleSet
 from cfg_guidance.evaluation.scoring import Comparison
-from cfg_guidance.evaluation.statistics_file import holds_statistics
 from cfg_guidance.reporting.notes import recipe_notes, score_notes
 from cfg_guidance.reporting.results import with_more_scores
 from cfg_guidance.reporting.table import score_lines
@@ -95,20 +93,12 @@ def _extractor_and_reference(
             f"the samples have {data.resolution} px, and {settings.name} has {own.summary.resolution}. "
             "Name their own experiment, or none and a reference="
         )
-    if not path:
-        if not own:
-            raise UserError("there is nothing to score against. Add reference=<real images or an .npz>, or experiment=")
-        extractor = extractor_for(settings, device, own)
-        return extractor, RealImages(own, extractor, cache)
-
-    def labelled() -> Dataset:
-        if not own and holds_statistics(path):
-            raise UserError(f"the small classifier learns from labelled images, not from {path}. Add experiment=")
-        return own or prepare(data.model_copy(update={"path": path}), cache)
-
-    shape = (data.channels, data.resolution, data.resolution)
-    extractor = load_extractor(settings.components["extractor"], ExtractorContext(device, shape, labelled, cache))
-    return extractor, load_reference(path, data, extractor, cache, resize=settings.resize)
+    if not path and not own:
+        raise UserError("there is nothing to score against. Add reference=<real images or an .npz>, or experiment=")
+    extractor = extractor_for(settings, device, (data.channels, data.resolution, data.resolution), own)
+    if path:
+        return extractor, load_reference(path, data, extractor, cache, resize=settings.resize)
+    return extractor, RealImages(cast(Dataset, own), extractor, cache)
 
 
 def _recipe_unknown(reference: Reference) -> str:

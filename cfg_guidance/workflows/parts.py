@@ -6,6 +6,9 @@ from itertools import product
 
 import torch
 
+from cfg_guidance.data.cache import Dataset
+from cfg_guidance.data.prepare import prepare
+from cfg_guidance.data.selection import load_data
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.checkpoint import Checkpoint, newest_checkpoint
 from cfg_guidance.models.definition import Definition
@@ -20,6 +23,7 @@ from cfg_guidance.sampling.class_shares import choose_shares
 from cfg_guidance.sampling.guides import Guide, default_guide, load_guide
 from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.settings.resolved import Settings
+from cfg_guidance.store.classes import pair_classes
 from cfg_guidance.store.folders import place_of
 
 
@@ -49,12 +53,14 @@ def announce(settings: Settings, hardware: Hardware) -> None:
         say(f"This uses one of the {gpus} GPUs here. devices={gpus} shares training and sampling between all")
 
 
-def opener_of(settings: Settings) -> Opener:
-    return Opener(settings.catalogue, settings.adm, settings.data.resolution)
+def opener_of(settings: Settings, *, downloads: bool = True) -> Opener:
+    return Opener(settings.catalogue, settings.reading, settings.opened, downloads)
 
 
-def trained_models(runs: list[Settings]) -> list[Pretrained]:
-    """The first rank looks, so that all see the same checkpoints."""
+def models_of(runs: list[Settings]) -> list[Pretrained]:
+    """The one that checkpoint= names, or else each run's. The first rank looks, so that all see the same ones."""
+    if checkpoint := runs[0].checkpoint:
+        return [opener_of(runs[0]).open("checkpoint", checkpoint, "unet")]
     if missing := [each.run for each in runs if not each.run.checkpoints()]:
         first, wanted = runs[0], f"p_uncond={','.join(spell(run.p_uncond) for run in missing)}"
         if missing[0].record_path.exists():
@@ -72,21 +78,39 @@ def trained_models(runs: list[Settings]) -> list[Pretrained]:
             return newest_checkpoint(settings.run, Checkpoint.averages)
         return Checkpoint.open(settings.run.checkpoint_path(settings.step))
 
-    return [Pretrained.of(each, runs[0].catalogue) for each in ranks.from_first(lambda: list(map(find, runs)))]
+    found = zip(ranks.from_first(lambda: list(map(find, runs))), runs, strict=True)
+    return [Pretrained.of(each, settings.catalogue).decoded_by(settings.vae) for each, settings in found]
 
 
-def chosen_model(settings: Settings) -> Pretrained:
-    """The one that checkpoint= names, or else the run's."""
-    if settings.checkpoint:
-        return opener_of(settings).open("checkpoint", settings.checkpoint, "unet")
-    return trained_models([settings])[0]
+def refuse_unknown_null(model: Pretrained) -> None:
+    """Before any measurement, which would count samples of the null class as those of a real one."""
+    if model.null_is_unknown:
+        raise UserError(
+            f"{model.summary.name} does not say whether the last of its {model.definition.classes:,} class rows is the "
+            "null one. Add null_class=true or null_class=false"
+        )
 
 
-def guide_of(settings: Settings, model: Pretrained) -> Guide | None:
+def data_of(settings: Settings, model: Pretrained) -> Dataset | None:
+    """A lone model needs none. Any that it is given must have its classes, in its order."""
+    if not settings.checkpoint:
+        return load_data(settings.data_choice, model.record, settings.run.folder)
+    if not (settings.data.path or settings.data.public):
+        return None
+    dataset, classes = prepare(settings.data, settings.cache, need_labels=bool(model.definition.classes)), model.classes
+    if classes.size and pair_classes(dataset.classes, classes, model.summary.name) != list(range(classes.size)):
+        raise UserError(
+            f"{dataset.summary.describe()} does not have the {classes.size:,} classes of {model.summary.name}. To "
+            "score against those images, give them as reference="
+        )
+    return dataset
+
+
+def guide_of(settings: Settings, model: Pretrained, *, downloads: bool = True) -> Guide | None:
     rule, path = settings.components["guidance"], settings.guide
     if not path and not settings.checkpoint and model.record:
         path = default_guide(rule, settings.run, model.record.step)
-    return load_guide(rule, path, opener_of(settings), model.definition, model, settings.run)
+    return load_guide(rule, path, opener_of(settings, downloads=downloads), model.definition, model, settings.run)
 
 
 def sampling_jobs(
@@ -98,15 +122,21 @@ def sampling_jobs(
     weights: Sequence[float] = (),
 ) -> list[SamplingJob]:
     """One for each combination of seed, T and w."""
-    shared = {key: getattr(settings, key) for key in ("num_samples", "threshold", "interval", "rescale")}
+    if settings.vae and not model.encoding.is_latent:
+        raise UserError("vae= is for a model of latents, and this one makes pixels. Leave it out")
+    shared = {
+        key: getattr(settings, key) for key in ("num_samples", "threshold", "interval", "rescale", "guided_channels")
+    }
     shared |= {
         "apg": dict(settings.apg),
         "guide": guide and guide.summary,
         "precision": precision,
         "model_code": model.code,
+        "clip": model.clips if settings.clip == "auto" else settings.clip,
+        "vae": model.codec.summary,
     }
     shared["class_shares"] = choose_shares(settings.class_shares, class_sizes)
-    parts = settings.components["guidance"], settings.components["sampler"], weights
+    parts = settings.components["guidance"], settings.components["sampler"], weights, model.spacing
     return [
         SamplingJob.of(*parts, **shared, w=w, T=T, seed=seed)
         for seed, T, w in product(settings.seed, settings.T, settings.w)

@@ -9,9 +9,10 @@ from cfg_guidance.workflows.train import starts_of
 
 
 def run(runs: list[Settings]) -> None:
-    hardware = hardware_for(runs[0], runs[0].train.precision)
+    is_lone = bool(runs[0].checkpoint)
+    hardware = hardware_for(runs[0], runs[0].precision if is_lone else runs[0].train.precision)
     announce(runs[0], hardware)
-    table = TableProgress(runs, starts_of(runs), hardware)
+    table = TableProgress(runs, {} if is_lone else starts_of(runs), hardware)
     table.check_inputs()
     print_inputs(table)
     table.check_memory()

@@ -23,6 +23,18 @@ from cfg_guidance.workflows.workers import helped_by, worker_count
 
 def run(runs: list[Settings]) -> None:
     first = runs[0]
+    if first.checkpoint:
+        with scorers_of(runs) as scorers:
+            sweep(scorers)
+    else:
+        _train_and_sweep(runs)
+    if ranks.FIRST:
+        print()
+        write_report(first.folder, TableLayout(**dict(first.table)))
+
+
+def _train_and_sweep(runs: list[Settings]) -> None:
+    first = runs[0]
     hardware = hardware_for(first, first.train.precision)
     announce(first, hardware)
     starts = starts_of(runs)
@@ -33,9 +45,6 @@ def run(runs: list[Settings]) -> None:
     cores = torch.get_num_threads()  # A process beyond those is there to train a run, and would only slow the sweep.
     with helped_by([partial(fill, and_sweep=worker < cores) for worker in range(1, count)]):
         fill(starts, and_sweep=True)
-    if ranks.FIRST:
-        print()
-        write_report(first.folder, TableLayout(**dict(first.table)))
 
 
 @ranks.alone()

@@ -28,7 +28,7 @@ from cfg_guidance.store.classes import class_numbers
 from cfg_guidance.store.folders import content_key
 from cfg_guidance.store.outputs import check_out, written_out
 from cfg_guidance.store.shards import Shards, items_saved
-from cfg_guidance.workflows.parts import announce, chosen_model, sampling_hardware
+from cfg_guidance.workflows.parts import announce, models_of, sampling_hardware
 from cfg_guidance.workflows.sample_request import SampleRequest
 
 LARGEST_GRID = 10_000
@@ -40,7 +40,7 @@ def run(runs: list[Settings]) -> None:
     if out.suffix.lower() not in (".png", ".npz"):
         raise UserError(f"out={out} should end in .png or .npz")
     check_out(out, settings.keys)
-    is_grid, model, count = out.suffix.lower() == ".png", chosen_model(settings), settings.num_samples
+    is_grid, model, count = out.suffix.lower() == ".png", models_of([settings])[0], settings.num_samples
     announce(settings, hardware := sampling_hardware(settings, model))
     request = SampleRequest(settings, model, hardware)
     jobs, scratch = request.jobs, out.with_name(f"{out.name}.shards")
@@ -82,12 +82,12 @@ def run(runs: list[Settings]) -> None:
 
 def _place(request: SampleRequest, job: SamplingJob, scratch: Path, *, keep: bool) -> Path:
     """The samples that a sweep would draw are the run's own. Any others lie beside the file until that is written."""
-    settings, digest = request.settings, request.model.summary.digest
+    settings, digest = request.settings, request.model.key
     labels = request.labels(job, settings.num_samples).tolist()
     own = scratch / content_key(job.sampling.identity(), digest, labels, request.weights)
-    if settings.checkpoint or len(request.classes):
+    if len(request.classes):
         return own
-    keep = keep and settings.keep_samples and os.access(settings.run.folder, os.W_OK)
+    keep = keep and settings.keep_samples and not settings.checkpoint and os.access(settings.run.folder, os.W_OK)
     return samples_place(settings.run.samples_folder(job.sampling, digest), own, settings.num_samples, keep=keep)
 
 

@@ -27,8 +27,9 @@ MOST_TERMS = 32
 
 class SampleRequest:
     def __init__(self, settings: Settings, model: Pretrained, hardware: Hardware):
-        self.model, (self.classes, self.weights) = model, _terms(settings, model)
         guide = guide_of(settings, model)
+        has_null = model.has_null_class or bool(guide and guide.summary.gives_null)
+        self.model, (self.classes, self.weights) = model, _terms(settings, model, has_null=has_null)
         if len(self.classes):  # Those take turns.
             settings = settings.model_copy(update={"class_shares": "even"})
         self.sizes = (
@@ -42,8 +43,8 @@ class SampleRequest:
             class_sizes=self.sizes,
             weights=self.weights,
         )
-        if settings.fallback_w is not None and not model.has_null:
-            shape, classes = model.definition.image_shape, model.definition.classes
+        if settings.fallback_w is not None and not has_null:
+            shape, classes = model.definition.z_shape, model.definition.labels
             if rehearse(jobs(settings)[0], shape, classes, hardware.device).needs_null:
                 settings = settings.model_copy(update={"w": [settings.fallback_w]})
         self.settings, self.jobs = settings, jobs(settings)
@@ -71,15 +72,15 @@ def _class_sizes(model: Pretrained, settings: Settings) -> list[int] | None:
     return sizes
 
 
-def _terms(settings: Settings, model: Pretrained) -> tuple[Tensor, list[float]]:
+def _terms(settings: Settings, model: Pretrained, *, has_null: bool) -> tuple[Tensor, list[float]]:
     """The classes asked for, and their weights if they are to be composed in each image."""
-    if not model.names:
-        raise UserError("this model has no classes. Give it some with `cfg train init=`")
+    if not model.definition.classes and (settings.classes or settings.compose):
+        raise UserError("this model is unconditional, and so has no classes. Leave out classes= and compose=")
     if not settings.compose:
         return torch.tensor([_class_number("classes", str(name), model.names) for name in settings.classes or []]), []
     if settings.classes:
         raise UserError("classes= gives each image one class, and compose= gives each all of its own. Leave one out")
-    if "_guide_" in settings.components["guidance"].traits or not model.has_null:
+    if "_guide_" in settings.components["guidance"].traits or not has_null:
         raise UserError("compose= works through the null label, so it needs guidance=cfg and p_uncond above 0")
     terms = [re.fullmatch(r"(.+?)\s*:\s*([-+]?(?:\d{1,3}\.?\d*|\.\d+))", term) for term in settings.compose]
     if None in terms or len(terms) > MOST_TERMS:

@@ -1,47 +1,52 @@
 """All that scoring the cells of trained runs needs. Whatever can be refused is refused here, before the first cell."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import cast
 
 import torch
 
 from cfg_guidance.components.component import Component
 from cfg_guidance.data.cache import Dataset
-from cfg_guidance.data.selection import class_sizes_of, load_data
+from cfg_guidance.data.prepare import prepare
+from cfg_guidance.data.selection import class_sizes_of
 from cfg_guidance.errors import UserError
-from cfg_guidance.evaluation.cell import Scorer
+from cfg_guidance.evaluation.cell import ScoredWeights, Scorer
 from cfg_guidance.evaluation.extractor import Extractor, ExtractorContext
 from cfg_guidance.evaluation.extractors.loading import load_extractor
-from cfg_guidance.evaluation.reference import RealImages, Reference, load_reference
+from cfg_guidance.evaluation.reference import RealImages, holds_statistics, load_reference
 from cfg_guidance.evaluation.scoring import STANDARD
 from cfg_guidance.models.definition import Definition
+from cfg_guidance.models.fetching import fetched
 from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.runtime import ranks
 from cfg_guidance.sampling.generator import SampleGenerator, rehearse_all
 from cfg_guidance.sampling.guides import Guide
 from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.settings.resolved import Settings
-from cfg_guidance.store.records import CheckpointRecord
 from cfg_guidance.workflows.parts import (
     announce,
+    data_of,
     guide_of,
+    models_of,
+    refuse_unknown_null,
     sampling_hardware,
     sampling_jobs,
     scoring_precision,
-    trained_models,
 )
 
 
 @contextmanager
 def scorers_of(runs: list[Settings], *, announced: bool = False) -> Iterator[list[Scorer]]:
     """The checkpoints are kept from pruning meanwhile."""
-    models = trained_models(runs)
+    models = models_of(runs)
     if not announced:
         announce(runs[0], sampling_hardware(runs[0], models[0]))
     with ExitStack() as pins:
         for settings, model in zip(runs, models, strict=True):
-            pins.enter_context(settings.run.pinned(cast(CheckpointRecord, model.record).step))
+            pins.enter_context(
+                settings.run.pinned(model.record.step) if model.record and not settings.checkpoint else nullcontext()
+            )
         yield ranks.first_ahead(lambda: list(map(_scorer, runs, models)))
 
 
@@ -57,17 +62,40 @@ def rehearsed_jobs(
     settings: Settings, model: Pretrained, guide: Guide | None, device: torch.device
 ) -> list[SamplingJob]:
     """Those of a sweep that is to run later, or elsewhere, so that its faults show now."""
-    record = cast(CheckpointRecord, model.record)
-    precision = scoring_precision(settings, record.recipe.train.precision)
-    sizes = class_sizes_of(record, settings.cache)
+    precision = scoring_precision(settings, model.record.recipe.train.precision if model.record else "auto")
+    sizes = class_sizes_of(model.record, settings.cache) if model.record else model.class_sizes
+    refuse_unscorable(settings, model)
     jobs = scoring_jobs(settings, precision, model.definition, guide, sizes)
-    rehearse_all(jobs, model.definition, device, has_null=model.has_null)
+    rehearse_all(jobs, model.definition, device, has_null=model.has_null_class)
     further_metric(settings)
     return jobs
 
 
-def extractor_for(settings: Settings, device: torch.device, dataset: Dataset) -> Extractor:
-    context = ExtractorContext(device, dataset.summary.image_shape, lambda: dataset, settings.cache)
+def refuse_unscorable(settings: Settings, model: Pretrained) -> None:
+    if settings.checkpoint and not (settings.reference or settings.data.path or settings.data.public):
+        raise UserError(
+            f"there is nothing to score {model.summary.name} against. Add reference=<real images, ADM's .npz or "
+            "EDM2's .pkl>"
+        )
+    refuse_unknown_null(model)
+
+
+def extractor_for(
+    settings: Settings, device: torch.device, image_shape: tuple[int, int, int], dataset: Dataset | None
+) -> Extractor:
+    """With no data set, an extractor that learns from labelled images takes those of the reference."""
+
+    def labelled() -> Dataset:
+        if dataset:
+            return dataset
+        if not settings.reference or holds_statistics(path := fetched(settings.reference)):
+            raise UserError(
+                "the small classifier learns from labelled images. Give them as reference=, or add "
+                "experiment= or data.path="
+            )
+        return prepare(settings.data.model_copy(update={"path": path, "resolution": image_shape[1]}), settings.cache)
+
+    context = ExtractorContext(device, image_shape, labelled, settings.cache)
     return load_extractor(settings.components["extractor"], context)
 
 
@@ -77,19 +105,22 @@ def further_metric(settings: Settings) -> Component | None:
 
 
 def _scorer(settings: Settings, model: Pretrained) -> Scorer:
-    record, hardware, guide = (
-        cast(CheckpointRecord, model.record),
-        sampling_hardware(settings, model),
-        guide_of(settings, model),
-    )
-    dataset, metric = load_data(settings.data_choice, record, settings.run.folder), further_metric(settings)
-    jobs = scoring_jobs(settings, hardware.precision, model.definition, guide, dataset.class_sizes)
+    refuse_unscorable(settings, model)
+    hardware, guide, definition = sampling_hardware(settings, model), guide_of(settings, model), model.definition
+    dataset, metric = data_of(settings, model), further_metric(settings)
+    sizes = dataset.class_sizes if dataset and definition.classes else model.class_sizes
+    jobs = scoring_jobs(settings, hardware.precision, definition, guide, sizes)
     generator = SampleGenerator(model, guide, hardware, jobs, settings.sample_batch)
-    extractor = extractor_for(settings, hardware.device, dataset)
-    reference: Reference = RealImages(dataset, extractor, settings.cache)
+    extractor = extractor_for(settings, hardware.device, definition.image_shape, dataset)
     if settings.reference:
         reference = load_reference(settings.reference, settings.data, extractor, settings.cache, resize=settings.resize)
-    about = {"paper_table": settings.paper_table, "layout": dict(settings.table), "command": settings.command}
-    return Scorer(
-        settings.run, record, generator, extractor, reference, metric, dataset.class_sizes, settings.keep_samples, about
-    )
+    else:
+        reference = RealImages(cast(Dataset, dataset), extractor, settings.cache)
+    about = {
+        "experiment": model.record.experiment if model.record else settings.experiment,
+        "paper_table": None if settings.checkpoint else settings.paper_table,
+        "layout": dict(settings.table),
+        "command": settings.command,
+    }
+    weights, sizes = ScoredWeights.of(settings.run, model), sizes or [1] * definition.labels
+    return Scorer(settings.run, weights, generator, extractor, reference, metric, sizes, settings.keep_samples, about)

@@ -3,7 +3,7 @@
 from cfg_guidance.evaluation.sweep import sweep
 from cfg_guidance.runtime.console import say
 from cfg_guidance.settings.resolved import Settings
-from cfg_guidance.workflows.parts import guide_of, sampling_hardware, trained_models
+from cfg_guidance.workflows.parts import guide_of, models_of, sampling_hardware
 from cfg_guidance.workflows.scorers import rehearsed_jobs, scorers_of
 
 
@@ -15,5 +15,5 @@ def run(runs: list[Settings]) -> None:
 
 def check(runs: list[Settings]) -> None:
     """For a later job of a command, whose faults should not wait for the end of the first."""
-    for settings, model in zip(runs, trained_models(runs), strict=True):
+    for settings, model in zip(runs, models_of(runs), strict=True):
         rehearsed_jobs(settings, model, guide_of(settings, model), sampling_hardware(settings, model).device)

@@ -5,6 +5,7 @@ from functools import cache
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.runtime import ranks
 from cfg_guidance.settings.resolved import Settings
+from cfg_guidance.store.records import Encoding
 from cfg_guidance.training.run import Starts, Training
 from cfg_guidance.training.runs import find_starts, train_all
 from cfg_guidance.workflows.parts import announce, hardware_for, opener_of
@@ -29,15 +30,18 @@ def trainings_of(runs: list[Settings]) -> list[Training]:
     for each in runs:
         model, objective, optimizer = (each.components[group] for group in ("model", "objective", "optimizer"))
         shape = (each.data.channels, each.data.resolution, each.data.resolution)
+        init, begun = open_init("init", each.init, each.kind) if each.init else None, each.run.newest_record()
+        encoding = begun.recipe.encoding if begun else init.definition.encoding if init else Encoding()
+        vae = each.vae or (init.definition.vae if init else None)
         training = Training(
             run=each.run,
             experiment=each.experiment,
             p_uncond=each.p_uncond[0],
-            definition=Definition(model, objective, shape, 1, each.kind),
+            definition=Definition(model, objective, shape, 1, each.kind, encoding=encoding, vae=vae),
             optimizer=optimizer,
             options=each.train,
             data=each.data_choice,
-            init=open_init("init", each.init, each.kind) if each.init else None,
+            init=init,
             shared_init=each.shared_init,
             remembered=each.remembered,
             sampling={"T": each.T[0], "v": each.v},

@@ -27,7 +27,9 @@ MOST_PROCESSES, MEMORY_EACH = 8, 1.5 * GB
 def worker_count(table: TableProgress) -> int:
     """It goes by the whole table and not by what is left, so that a resumed one rounds as an unbroken one does."""
     settings, device = table.settings, table.hardware.device
-    activations = table.columns[0].definition.footprint.activations
+    if not table.starts:  # A lone model.
+        return 1
+    activations = table.definition.footprint.activations
     images = sum(each.settings.train.steps * each.settings.train.batch_size for each in table.columns)
     passes = 3 * images + table.passes
     cores = min(torch.get_num_threads(), cpu_count())

@@ -10,25 +10,42 @@ from helpers import TINY, gaussian_of, guided_by, job_for, network_of, noise_for
 
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.diffusion.denoiser import denoiser
+from cfg_guidance.diffusion.discrete import step_spacing
 from cfg_guidance.diffusion.mixture import Mixture
+from cfg_guidance.diffusion.spacing import FlowSpacing, PowerSpacing
 from cfg_guidance.evaluation.extractor import Measured
 
 MIXTURE = Mixture(noise_for(3, seed=9).normal(8) / 2, torch.tensor([0.05, 0.2, 0.5]).double())
 WEAKER = Mixture(MIXTURE.means, 2 * MIXTURE.variances)
 LABELS = torch.arange(6) % 3
+SMALL = {
+    "unet": TINY,
+    "dit": "model=dit model.width=16 model.depth=1",
+    "edm2": "model=edm2 model.channels=8 model.head_channels=8",
+}
 PINNED = {
     ("guidance", "auto", "version 1"): -0.939494343,
     ("guidance", "cfg", "version 1"): -0.864293021,
     ("guidance", "cfgpp", "version 1"): -0.982648982,
     ("guidance", "classifier", "version 1"): -0.864293021,
+    ("guidance", "diffusers", "version 1"): -0.851247511,
     ("guidance", "icg", "version 1"): -1.72839391,
     ("guidance", "schedule", "version 1"): -0.851863344,
     ("sampler", "ancestral", "version 1"): -0.864293021,
     ("sampler", "ddim", "version 1"): -2.36568565,
+    ("sampler", "euler_maruyama", "version 1"): -1.00009851,
     ("sampler", "heun", "version 1"): -2.79566944,
+    ("sampler", "learned_variance", "version 1"): -0.689684298,
     ("sampler", "sde2m", "version 1"): 0.135321519,
+    ("model", "dit", "version 1"): -2.02396794,
+    ("model", "edm2", "version 1"): -1.64376881,
     ("model", "unet", "version 1"): -4.13282397,
+    ("objective", "edm", "version 1"): -1.44132698,
     ("objective", "epsilon", "version 1"): 8.10024803,
+    ("objective", "flow_matching", "version 1"): 7.33910926,
+    ("objective", "score", "version 1"): 8800.86434,
+    ("objective", "v", "version 1"): 9.3367228,
+    ("objective", "x", "version 1"): -4.76146352,
     ("optimizer", "adam", "version 1"): 0.744786204,
     ("metrics", "fid", "version 1"): 4.88080502,
     ("metrics", "inception_score", "version 1"): 1.23686957,
@@ -40,7 +57,9 @@ PINNED = {
 
 def samples(guide=None, **parts):
     job, noise = job_for(w=0.7, T=9, **parts), noise_for(6)
-    return job.sampler(denoiser(guided_by(job, MIXTURE, LABELS, 3, guide)), noise.normal(2, 2, 2), job.levels, noise)
+    denoise = denoiser(guided_by(job, MIXTURE, LABELS, 3, guide))
+    more = {"learned_v": lambda z, logsnr: z.sigmoid()} if job.needs_learned_v else {}
+    return job.sampler(denoise, noise.normal(2, 2, 2), job.levels, noise, **more)
 
 
 def of_a_rule(rule):
@@ -48,8 +67,9 @@ def of_a_rule(rule):
 
 
 def of_a_model(model):
-    network = network_of(recipe_for(TINY))
-    for number, weight in enumerate(network.requires_grad_(False).parameters()):
+    network = network_of(recipe_for(SMALL[model.name]))
+    drawn = [each for each in network.buffers() if model.name == "edm2"]  # Its frequencies are random too.
+    for number, weight in enumerate([*network.requires_grad_(False).parameters(), *drawn]):
         weight.copy_(noise_for(1, seed=number).normal(*weight.shape)[0] / 4)
     return network(noise_for(6).normal(1, 8, 8).float(), torch.linspace(-9, 9, 6), LABELS)
 
@@ -89,7 +109,9 @@ OUTPUTS = {
 def summed(group, name):
     component = PACKAGED.component(group, name)
     output = OUTPUTS[group](component).double().flatten()
-    return (group, name, component.record.code), float(output @ torch.arange(len(output)).double().cos())
+    return (group, name, component.record.code.partition(" with diffusers")[0]), float(
+        output @ torch.arange(len(output)).double().cos()
+    )
 
 
 @pytest.mark.parametrize(("group", "name"), [(group, name) for group in OUTPUTS for name in PACKAGED.names(group)])
@@ -109,3 +131,16 @@ def with_every_variant():
 def test_what_the_variants_compute_changes_only_with_their_version():
     version, found = with_every_variant()
     assert found == pytest.approx({1: -0.701815}[version], rel=1e-3)
+
+
+def test_a_models_own_levels_never_change():
+    """They are in no key, so another spacing would need another name."""
+    spacings = [
+        step_spacing("linear"),
+        step_spacing("cosine").unclipped(),
+        PowerSpacing(),
+        PowerSpacing(50, 0.01, None),
+        FlowSpacing(shift=3),
+    ]
+    found = [float(each.levels(9) @ torch.arange(9).double().cos()) for each in spacings]
+    assert found == pytest.approx([-6.7323834, -10.3739737, 2.0121564, 1.1049738, -13.6081084], rel=1e-6)

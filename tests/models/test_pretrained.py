@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,10 @@ import pytest
 import torch
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from helpers import (
+    SHARED_DATA,
     TINY,
     blueprint_of,
     definition_of,
-    guided_by,
-    job_for,
     noise_for,
     perturb,
     recipe_for,
@@ -23,6 +21,7 @@ from helpers import (
     table_rows,
     write_classes,
 )
+from huggingface_hub import snapshot_download
 from peer import as_model, peer_of
 from safetensors import safe_open
 from safetensors.torch import load_file
@@ -31,21 +30,20 @@ from torch.utils.flop_counter import FlopCounterMode
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.diffusion import discrete
 from cfg_guidance.models import adm
-from cfg_guidance.models.adm_flags import AdmFlags
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.models.opening import Opener
 from cfg_guidance.models.pretrained import LABELS
+from cfg_guidance.models.reading import AdmFlags, Reading
 from cfg_guidance.runtime.device import Hardware
 
-# Small random networks with their inputs, and the output that guided-diffusion's own code gives.
-ADM_OUTPUTS = os.environ.get("ADM_OUTPUTS")
 NO_FLAGS = AdmFlags(schedule=None, new_order=None, head_channels=None, heads=None)
 WIDE = "model.channels=32 model.head_channels=16 model.attention=[4] train.batch_size=4 device=cpu precision=fp32"
 Z, LOGSNR, C = noise_for(3).normal(1, 8, 8).float(), torch.tensor([-7.0, 0.3, 6]), torch.tensor([0, 9, 10])
 
 
 def opened(path, network="unet", flags=NO_FLAGS):
-    return Opener(PACKAGED, flags, 8).open("init", Path(path).absolute(), network)
+    reading = Reading(adm=flags, format=None, null_class=None, vae=None, resolution=8, heads=None)
+    return Opener(PACKAGED, reading).open("init", Path(path).absolute(), network)
 
 
 def predictor_of(model):
@@ -71,10 +69,10 @@ def as_adm(blueprint):
     return state
 
 
-@pytest.mark.skipif(not ADM_OUTPUTS, reason="set ADM_OUTPUTS to the folder of adm_*.safetensors")
+@pytest.mark.shared_data
 @pytest.mark.parametrize("name", ["new_order", "legacy_order", "classifier"])
 def test_imported_weights_give_guided_diffusions_output(name):
-    path = Path(ADM_OUTPUTS, f"adm_{name}.safetensors")
+    path = SHARED_DATA / f"adm_{name}.safetensors"
     with safe_open(path, "pt") as file:
         config, given = json.loads(file.metadata()["config"]), load_file(path)
     heads = {"head_channels": config.get("num_head_channels"), "heads": config.get("num_heads")}
@@ -84,7 +82,8 @@ def test_imported_weights_give_guided_diffusions_output(name):
     if name == "classifier":
         ours, theirs = network(given["x"], logsnr), given["out"]
     else:
-        ours, theirs = network(given["x"], logsnr, given["y"]), given["out"][:, :3]
+        eps, learned_v = network.with_learned_v(given["x"], logsnr, given["y"]).chunk(2, dim=1)
+        ours, theirs = torch.cat([eps, 2 * learned_v - 1], dim=1), given["out"]
     assert (ours - theirs).abs().max() < 1e-4
 
 
@@ -130,7 +129,7 @@ def test_adms_model_and_classifier_are_scored_as_they_are(cfg, trained):
     blueprint = blueprint_of(recipe_for(WIDE))
     torch.save({f"module.{key}": value.half() for key, value in as_adm(blueprint).items()}, "model.pt")
     torch.save(as_adm(blueprint.model_copy(update={"network": "classifier"})), "classifier.pt")
-    flags = "adm.schedule=cosine adm.new_order=true adm.head_channels=16"
+    flags = "data.resolution=8 adm.schedule=cosine adm.new_order=true adm.head_channels=16"
     assert "adm.schedule=cosine|linear, adm.new_order" in cfg("sample checkpoint=model.pt", fails=True).err
     assert "never seen the null" in cfg(f"sample checkpoint=model.pt {flags} w=1", fails=True).err
     cfg(f"sample checkpoint=model.pt {flags} guidance=classifier guide=classifier.pt T=3 num_samples=2")
@@ -218,22 +217,14 @@ def test_other_files_are_refused_and_run_no_code(cfg, content):
     assert cause in cfg("train init=x.pt", fails=True).err
 
 
-def cifar_samples(job, count):
-    """From google/ddpm-cifar10-32, which nobody here trained, through our time input and samplers."""
+def test_a_model_from_the_hub_gives_photographs(cfg):
     try:
-        unet = UNet2DModel.from_pretrained("google/ddpm-cifar10-32").to(memory_format=torch.channels_last)
+        snapshot_download("google/ddpm-cifar10-32", allow_patterns="config.json")
     except OSError:
         pytest.skip("the Hugging Face hub is out of reach")
-
-    def model(z, logsnr, c):
-        return unet(z, discrete.time_input(logsnr, "linear")).sample
-
-    with torch.no_grad():
-        return job.run(guided_by(job, model, torch.zeros(count), 0), torch.arange(count), (3, 32, 32))
-
-
-def test_a_model_from_elsewhere_gives_photographs():
-    x = cifar_samples(job_for(w=0, sampler="sde2m", T=16), 3)
+    said = cfg("sample checkpoint=google/ddpm-cifar10-32 sampler=sde2m T=16 num_samples=3 device=cpu out=x.npz").out
+    assert "Licence of google/ddpm-cifar10-32: apache-2.0" in said
+    x = torch.from_numpy(np.load("x.npz")["arr_0"]).permute(0, 3, 1, 2) / 127.5 - 1
     # In photographs, neighbouring pixels and colours go together, and few values are at the ends of the range.
     for a, b in [(x[..., 1:], x[..., :-1]), (x[:, 0], x[:, 1])]:
         assert torch.corrcoef(torch.stack([a.flatten(), b.flatten()]))[0, 1] > 0.75

@@ -22,8 +22,8 @@ from safetensors.torch import save_file
 from test_pretrained import WIDE, as_adm, opened
 
 from cfg_guidance.errors import UserError
-from cfg_guidance.models.adm_flags import AdmFlags
-from cfg_guidance.models.diffusers_scheduler import SAME_PROCESS, read_schedule
+from cfg_guidance.models.diffusers_scheduler import SAME_PROCESS, read_scheduler
+from cfg_guidance.models.reading import AdmFlags
 
 pytestmark = pytest.mark.usefixtures("cfg")  # For its empty folder.
 FLAGS = AdmFlags(schedule="cosine", new_order=True, head_channels=4, heads=None)
@@ -148,7 +148,7 @@ def test_code_in_a_bin_file_is_named_and_not_run(unet):
 def test_each_scheduler_that_is_read_has_ddpms_process(name):
     theirs = getattr(diffusers, name)(beta_start=1e-4, beta_end=0.02)
     theirs.save_pretrained("scheduler")
-    assert read_schedule(Path("unet")) == "linear"
+    assert read_scheduler(Path("unet")).schedule == "linear"
     assert torch.allclose(theirs.alphas_cumprod, diffusers.DDPMScheduler().alphas_cumprod)
 
 

@@ -1,11 +1,10 @@
 import copy
-import os
 from pathlib import Path
 
 import pytest
 import torch
 from dit_files import diffusers_dit, original_state
-from helpers import relative_error
+from helpers import SHARED_DATA, relative_error
 from safetensors.torch import load_file
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -15,8 +14,6 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.models.dit_weights import from_diffusers, from_original
 from cfg_guidance.networks.dit import DiT
 
-# Holds a small random network with its inputs, and the output that DiT's and SiT's own code gives.
-SHARED_DATA = os.environ.get("SHARED_DATA")
 CPU, PATH = torch.device("cpu"), Path("dit.pt")
 SIZES = {"width": 16, "depth": 2, "heads": 2, "patch": 2}
 Z = torch.randn(3, 4, 4, 4, generator=torch.Generator().manual_seed(1))
@@ -41,7 +38,7 @@ def gradient(network):
     return torch.autograd.grad(network(z, LOGSNR, C).square().sum(), z)[0]
 
 
-@pytest.mark.skipif(not SHARED_DATA, reason="set SHARED_DATA to the folder that holds models/dit_or_sit.pt")
+@pytest.mark.shared_data
 @pytest.mark.parametrize("frozen", [False, True])
 @torch.no_grad()
 def test_output_equals_the_original_codes(frozen):

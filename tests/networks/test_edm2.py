@@ -1,5 +1,4 @@
 import copy
-import os
 from functools import partialmethod
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 import torch
 import yaml
 from edm2_files import LATENT_BIAS, LATENT_SCALE, VAE_NAME, edm2_content, write_edm2, write_edm2_reference, write_pickle
+from helpers import SHARED_DATA, relative_error
 from safetensors.torch import load_file
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
@@ -18,8 +18,6 @@ from cfg_guidance.networks import edm2_blocks
 from cfg_guidance.networks.edm2 import Edm2UNet
 from cfg_guidance.networks.edm2_blocks import Layer, WinogradConv
 
-# Its models/ holds small random networks with their inputs, and the output that EDM2's own code gives.
-SHARED_DATA = os.environ.get("SHARED_DATA")
 CPU = torch.device("cpu")
 SIZES = {"channels": 8, "multipliers": [1, 2], "blocks": 1, "attention": [4], "head_channels": 8, "dropout": 0.0}
 
@@ -34,16 +32,12 @@ def built(file, *, bf16=False):
     return network.place(CPU, bf16=bf16).eval()
 
 
-def relative_error(found, wanted):
-    return ((found - wanted).norm() / wanted.norm()).item()
-
-
 @pytest.fixture(scope="module")
 def file(tmp_path_factory):
     return read_edm2_weights(write_edm2(tmp_path_factory.mktemp("edm2") / "network.pkl"))
 
 
-@pytest.mark.skipif(not SHARED_DATA, reason="set SHARED_DATA to the folder that holds models/edm2_*")
+@pytest.mark.shared_data
 @pytest.mark.parametrize("frozen", [False, True])
 @pytest.mark.parametrize(("name", "key"), [("cond", "eps"), ("uncond", "eps_uncond")])
 def test_imported_weights_give_edm2s_output(name, key, frozen):

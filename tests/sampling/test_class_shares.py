@@ -22,7 +22,7 @@ def test_any_first_labels_have_the_shares(shares, count, seed):
     labels, rates = sample_labels(count, shares, seed), np.array(shares) / sum(shares)
     assert torch.equal(sample_labels(count + 77, shares, seed)[:count], labels)
     assert (np.abs(np.bincount(labels, minlength=len(shares)) - count * rates) <= 1 + len(shares) * rates).all()
-    shown = labels[_previewed(labels, DATA)]
+    shown = labels[_previewed(labels, DATA.resolution)]
     assert (shown == shown[0]).all()
     assert len(set(shown[0].tolist())) == min(10, len(set(labels.tolist())))
 

@@ -100,7 +100,7 @@ def test_one_composed_class_draws_what_guidance_draws(cfg, trained):
         ("sweep interval=[4,0]", "lower end first"),
         ("sweep interval=0,4", "as in [0,4]"),
         ("sweep interval=[5,6]", "holds none of the 4 levels"),
-        ("sweep guide=runs", "takes no guide="),
+        ("sweep guide=runs/digits/p_uncond_0.1", "takes no guide="),
         ("sweep guidance=auto guide=nowhere", "nowhere is not a file"),
         ("train name=x train.steps=0", "Add init="),
     ],

@@ -9,6 +9,8 @@ import yaml
 from helpers import EXAMPLES, ROOT, TINY, all_settings, table_rows, write_classes
 
 from cfg_guidance.components import catalogue
+from cfg_guidance.components.catalogue import PACKAGED
+from cfg_guidance.models.opening import Opener
 from cfg_guidance.runtime.spelling import flatten
 from cfg_guidance.store.folders import Run
 
@@ -150,7 +152,10 @@ def test_a_key_that_the_verb_would_ignore_is_refused(cfg, line):
     assert f"does not take {line.split()[1].partition('=')[0]}=" in cfg(line, fails=True).err
 
 
-def test_every_command_in_the_first_releases_manual_still_makes_settings(cfg):
+def test_every_command_in_the_first_releases_manual_still_makes_settings(cfg, monkeypatch):
+    address, open_file = PACKAGED.keys_of("experiment", "adm_64")["checkpoint"], Opener.open
+    # One of them names a copy of ADM's released model, for which its outline stands in.
+    monkeypatch.setattr(Opener, "open", lambda opener, key, path, kind: open_file(opener, key, address, kind))
     write_experiment("model: {channels: 64}\ntable: {values: [0.1, 0.3], w: [0, 1, 2]}", "wide")
     lines = (ROOT / "tests/formats/0.1.0/commands.txt").read_text(encoding="utf-8").splitlines()
     assert len(lines) > 50

@@ -146,7 +146,8 @@ def test_what_cannot_be_studied_is_refused_first(cfg, trained, monkeypatch):
     assert "two samples of each class" in cfg("analyze num_samples=10", fails=True).err
     assert "should be 'tilt'" in cfg("analyze study=angle", fails=True).err
     cfg(f"train {TINY} p_uncond=0")
-    assert "needs the unconditional model" in cfg("analyze p_uncond=0", fails=True).err
+    assert "never seen the null label" in cfg("analyze p_uncond=0", fails=True).err
+    assert "with the unconditional one" in cfg("analyze p_uncond=0 study=gradient", fails=True).err
     monkeypatch.setattr(implicit.heldout, "CHEAP_TRAINING", 0)
     assert "Add heldout=" in cfg("analyze study=implicit", fails=True).err
     assert not studies_in(Path("runs/digits"))

@@ -5,7 +5,6 @@ import math
 from torch import Tensor
 
 from cfg_guidance.diffusion.context import Context, Guided
-from cfg_guidance.diffusion.schedule import time_at
 from cfg_guidance.errors import UserError
 
 VERSION = 1
@@ -19,7 +18,7 @@ def weight_schedule(context: Context, w: float, *, shape: str, minimum: float | 
         raise UserError(f"guidance.shape={shape} should be {' or '.join(SHAPES)}")
 
     def guided(z: Tensor, logsnr: Tensor) -> Tensor:
-        weight = w * SHAPES[shape](time_at(float(logsnr)))
+        weight = w * SHAPES[shape](context.spacing.time_at(float(logsnr)))
         cond, uncond = context.pair(z, logsnr)
         return cond + (weight if minimum is None else max(minimum, weight)) * (cond - uncond)
 

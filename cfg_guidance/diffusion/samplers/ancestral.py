@@ -18,7 +18,9 @@ def ancestral(denoise: Denoiser, z: Tensor, levels: Tensor, noise: Noise, *, v: 
     return denoise(z, levels[-1])
 
 
-def ancestral_step(z: Tensor, x: Tensor, noise: Noise, *, logsnr: Tensor, next_logsnr: Tensor, v: float) -> Tensor:
+def ancestral_step(
+    z: Tensor, x: Tensor, noise: Noise, *, logsnr: Tensor, next_logsnr: Tensor, v: float | Tensor
+) -> Tensor:
     """z′ ~ N(r (α′/α) z + (1 − r) α′ x, (1 − r) (σ′²)^(1−v) (σ²)^v) with r = e^(λ−λ′), equations 3 and 4."""
     alpha, sigma = alpha_sigma(logsnr)
     next_alpha, next_sigma = alpha_sigma(next_logsnr)

@@ -8,9 +8,9 @@ from torch import Tensor
 from cfg_guidance.diffusion.denoiser import Denoiser
 from cfg_guidance.diffusion.noise import Noise
 from cfg_guidance.diffusion.schedule import alpha_sigma
+from cfg_guidance.diffusion.spacing import PowerSpacing
 
 VERSION = 1
-NOISIEST, CLEANEST, RHO = 80, 0.002, 7
 
 
 def heun(denoise: Denoiser, z: Tensor, levels: Tensor, noise: Noise) -> Tensor:
@@ -26,5 +26,4 @@ def heun(denoise: Denoiser, z: Tensor, levels: Tensor, noise: Noise) -> Tensor:
 
 
 def edm_levels(T: int) -> Tensor:
-    """Evenly spaced in s^(1/ρ), their equation 5."""
-    return -2 * RHO * torch.linspace(NOISIEST ** (1 / RHO), CLEANEST ** (1 / RHO), T, dtype=torch.float64).log()
+    return PowerSpacing().levels(T)

@@ -15,6 +15,7 @@ from transformers.utils import logging
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.extractor import Extractor, ExtractorContext, Features
+from cfg_guidance.runtime.download import hub_errors
 from cfg_guidance.runtime.files import digest_file
 from cfg_guidance.store.cells import ExtractorSummary
 
@@ -60,14 +61,8 @@ def _resize_positions(network: Any) -> None:
 
 
 def _download(name: str) -> Path:
-    try:
-        paths = [Path(hf_hub_download(name, file)) for file in FILES]
-    except Exception as error:  # The hub's errors derive from those of whichever HTTP client it has.
-        raise UserError(
-            f"cannot get {name} from the Hugging Face hub ({str(error).splitlines()[0]}). Put its "
-            f"{' and '.join(FILES)} in a folder, and name that with extractor.weights="
-        ) from None
-    return paths[0].parent
+    with hub_errors(name, f"Put its {' and '.join(FILES)} in a folder, and name that with extractor.weights="):
+        return Path([hf_hub_download(name, file) for file in FILES][-1]).parent
 
 
 def _build(folder: Path) -> Any:

@@ -49,6 +49,7 @@ def _stages(table: TableProgress, *, trainers: float, samplers: int) -> list[Sta
     """That many training steps, and that many batches of samples, go on at once at the speed that is timed."""
     settings, throughput = table.settings, Throughput(table)
     stages = [Stage("Start", "", "", seconds=time.time() - psutil.Process().create_time())]
+    stages += [Stage(f"Download {name}", "", "1 file", disk=size) for name, size in table.downloads.items()]
     for images in table.unprepared:
         seconds = images.left * images.seconds_each / (cpu_count() if images.count > WORTH_PROCESSES else 1)
         stages.append(
@@ -68,13 +69,13 @@ def _stages(table: TableProgress, *, trainers: float, samplers: int) -> list[Sta
         stage = Stage(f"Train {training.run.label}", _count(options.steps - steps, "step"), _count(steps, "step"))
         if steps:
             previews = steps // options.preview_every if options.preview_every else 0
-            preview = min(table.data.classes, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
+            preview = min(table.definition.labels, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
             step = throughput.training_step(training) / (trainers if training.definition.kind == "unet" else 1)
             seconds = steps * step + (previews and previews * preview * throughput.sampling_pass)
             stage = stage._replace(passes=steps * options.batch_size, seconds=seconds, disk=disks[training])
         stages.append(stage)
-    if table.classifier_left:
-        steps = steps_for(table.data.count)
+    if table.classifier_left and table.labelled:
+        steps = steps_for(table.labelled.count)
         stages.append(Stage("Scoring classifier", "", _count(steps, "step"), 0, steps * throughput.classifier_step))
     if real := table.reference_left:
         seconds = real * throughput.extracted_image / samplers
@@ -91,9 +92,8 @@ def _stages(table: TableProgress, *, trainers: float, samplers: int) -> list[Sta
             ratio = relative_cost(column.guide, column.definition)
             passes = round(sum(samples * column.usage[job].nfe for job, samples in left.items()))
             cost = sum(samples * column.usage[job].cost(ratio) for job, samples in left.items())
-            seconds = (cost and cost * throughput.sampling_pass) + len(
-                left
-            ) * settings.num_samples * throughput.extracted_image
+            seconds = len(left) * settings.num_samples * throughput.extracted_image
+            seconds += cost and cost * throughput.sampling_pass + sum(left.values()) * throughput.decoded_image
             stage = stage._replace(passes=passes, seconds=seconds / samplers, disk=table.cell_bytes[column])
         stages.append(stage)
     return stages

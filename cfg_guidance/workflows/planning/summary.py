@@ -7,6 +7,7 @@ from rich.text import Text
 
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.disk import free_disk, gigabytes
+from cfg_guidance.runtime.fields import name_of
 from cfg_guidance.runtime.memory import free_memory
 from cfg_guidance.workflows.planning.progress import TableProgress
 from cfg_guidance.workflows.planning.stages import Stage
@@ -14,8 +15,13 @@ from cfg_guidance.workflows.planning.stages import Stage
 
 def print_inputs(table: TableProgress) -> None:
     data, settings = table.data, table.settings
-    state = "in the cache, and intact" if data.dataset else "not prepared yet"
-    say(f"Data: {data.name} ({data.count:,} images, {data.classes:,} classes), {state}")
+    if settings.checkpoint:
+        model = table.definition
+        size = f"{model.footprint.weights / 1e6:,.1f}M parameters, {model.operations / 1e9:,.3g} GFLOP a pass"
+        say(f"Model: {name_of(settings.checkpoint)} ({size})")
+    if data:
+        state = "in the cache, and intact" if data.dataset else "not prepared yet"
+        say(f"Data: {data.name} ({data.count:,} images, {data.classes:,} classes), {state}")
     say(f"Extractor: {table.extractor.summary.name}")
     say(f"Reference: {settings.reference or 'the training data'}")
     say(f"Memory: {gigabytes(free_memory(table.hardware.device))} free on {table.hardware.device}")

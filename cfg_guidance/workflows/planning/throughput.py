@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -16,7 +17,7 @@ from cfg_guidance.networks.classifier import Classifier
 from cfg_guidance.sampling.generate import draw
 from cfg_guidance.sampling.generator import SampleGenerator
 from cfg_guidance.sampling.job import SamplingJob
-from cfg_guidance.store.records import DataSummary, WeightsSummary
+from cfg_guidance.store.records import DataSummary, Encoding, WeightsSummary
 from cfg_guidance.training.loop import build_trainer
 from cfg_guidance.training.run import Training
 from cfg_guidance.workflows.planning.needs import batch_share
@@ -43,7 +44,7 @@ class Throughput:
 
     def _time_step(self, training: Training) -> float:
         # Only the shape of the data matters to the speed, and the data may not be prepared yet.
-        start, summary = self.table.starts[training], DataSummary.model_construct(classes=self.table.data.classes)
+        start, summary = self.table.starts[training], DataSummary.model_construct(classes=self.table.definition.labels)
         recipe = start.record.recipe if start else training.recipe(summary, self.table.hardware.precision)
         definition, options = training.definition_for(summary.classes, recipe), training.options
         share, hardware = batch_share(training, self.settings.ranks), self.table.hardware.at(recipe.train.precision)
@@ -67,20 +68,31 @@ class Throughput:
             for name, value in weights.items()
             if value.ndim > 1 and value.is_floating_point()
         }
-        model = Pretrained(column.definition, weights, WeightsSummary(digest="", name=""), has_null=True)
+        # The decoder is timed apart, since it runs once for all of a sample's passes.
+        definition = replace(column.definition, encoding=Encoding(), image_shape=column.definition.z_shape)
+        model = Pretrained(definition, weights, WeightsSummary(digest="", name=""), has_null=True)
         parts = PACKAGED.component("guidance", "cfg"), PACKAGED.component("sampler", "ancestral", {"v": 0.0})
         job = SamplingJob.of(
             *parts,
-            w=1,
+            spacing=column.definition.spacing,
+            w=0,
             T=TIMED_T,
             num_samples=math.ceil(self.settings.num_samples / self.settings.ranks),
             seed=0,
             precision="",
         )
         generator = SampleGenerator(model, None, column.hardware, [job], self.settings.sample_batch)
-        generator.passes, size = self.table.passes // self.settings.ranks, generator.batch_size
+        generator.passes, size = self.table.passes // self.settings.ranks, generator.at_once(job)
         predictor, labels = generator.predictors[0], self._batch(size)[1].cpu()
-        return self._time(lambda: list(draw(predictor, job, labels, size))) / (2 * size * TIMED_T)
+        return self._time(lambda: list(draw(predictor, job, labels, size))) / (size * TIMED_T)
+
+    @cached_property
+    def decoded_image(self) -> float:
+        definition = self.table.definition
+        if not definition.encoding.is_latent:
+            return 0
+        x = torch.randn(16 if self.device.type == "cuda" else 1, *definition.z_shape, device=self.device)
+        return self._time(definition.codec.decode, x, share=1 / 3) / len(x)
 
     @cached_property
     def extracted_image(self) -> float:
@@ -91,13 +103,13 @@ class Throughput:
     @cached_property
     def classifier_step(self) -> float:
         channels, resolution, _ = self.shape
-        network = Classifier(resolution=resolution, image_channels=channels, num_classes=self.table.data.classes)
+        network = Classifier(resolution=resolution, image_channels=channels, num_classes=self.table.definition.labels)
         update = updater(network.to(self.device), MOST_STEPS)
         return self._time(update, *self._batch(BATCH_SIZE), share=1 / 3)
 
     def _batch(self, size: int) -> tuple[Tensor, Tensor]:
         pixels = torch.randint(256, (size, *self.shape), dtype=torch.uint8, device=self.device)
-        return pixels, torch.randint(self.table.data.classes, (size,), device=self.device)
+        return pixels, torch.randint(self.table.definition.labels, (size,), device=self.device)
 
     def _time(self, work: Callable[..., object], *arguments: object, share: float = 1) -> float:
         def once() -> float:

@@ -1,0 +1,2 @@
+# The network predicts v = αε − σx.
+_target_: cfg_guidance.diffusion.objectives.predictions.V

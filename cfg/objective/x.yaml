@@ -1,0 +1,2 @@
+# The network predicts the image.
+_target_: cfg_guidance.diffusion.objectives.predictions.X
