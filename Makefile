@@ -4,7 +4,7 @@ BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
 
-.PHONY: install reproduce table test test-oldest lint bench bench-data bench-verbs chaos gpu-check slurm-check
+.PHONY: install reproduce table test test-oldest lint bench bench-public bench-data bench-verbs chaos gpu-check slurm-check
 
 install: $(INSTALLED)
 
@@ -35,6 +35,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@PYTHONPATH=tests $(BIN)python tests/benchmarks/against_diffusers.py $(CHOICE)
+
+bench-public: $(INSTALLED)
+	@PYTHONPATH=tests $(BIN)python tests/benchmarks/against_originals.py $(ARGS)
 
 bench-data: $(INSTALLED)
 	@PYTHONPATH=tests $(BIN)python tests/benchmarks/data_speed.py $(ARGS)

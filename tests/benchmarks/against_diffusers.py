@@ -4,36 +4,21 @@ Takes cfg's own key=value settings; the default is experiment=imagenet64. `sampl
 Each contender has a process of its own. Ours is the real command on a full-length job, ended after a few steps.
 """
 
-import contextlib
-import io
-import multiprocessing
-import resource
-import statistics
 import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 from unittest.mock import patch
 
-import psutil
 import torch
-import torch.nn.functional as F
-from helpers import definition_of, job_for, network_of, perturb, recipe_for, settings_for, write_classes
+from helpers import definition_of, network_of, perturb, recipe_for, settings_for, write_classes
+from side_by_side import apart, command, own_keys, peaks, race, sample_from, show
 from torch.utils.flop_counter import FlopCounterMode
 
-from cfg_guidance import cli
 from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.diffusion.objectives.epsilon import Epsilon, drop_labels
 from cfg_guidance.diffusion.pixels import from_uint8
-from cfg_guidance.models.definition import Predictor
 from cfg_guidance.runtime import memory
 from cfg_guidance.runtime.device import choose_hardware
-from cfg_guidance.sampling.generate import draw
-from cfg_guidance.sampling.job import SamplingJob
-from cfg_guidance.settings.verbs import VERBS
 from cfg_guidance.store.folders import Run
 from cfg_guidance.store.records import CheckpointRecord
 from cfg_guidance.store.tensor_files import digest_tensors
@@ -43,86 +28,18 @@ from cfg_guidance.training.trainer import Trainer
 UNITS = {"sampling": "passes/s", "training": "images/s"}
 CONTENDERS = STOCK, *TUNED, OURS = "diffusers stock", "diffusers tuned, eager", "diffusers tuned, compiled", "cfg"
 USERS, EXAMPLES = "cfg, with a user's rule", Path(__file__).parents[2] / "docs/examples"
-HEADINGS = "   ÷ stock  ÷ tuned  of peak  start-up  compile   memory"
-WARM_UP, FEWEST_TIMINGS, TIMED_SECONDS = 2, 3, 15
 
 
-class Result(NamedTuple):
-    step_seconds: float
-    start_up: float
-    first_steps: float
-    """What the warm-up took beyond its steps, which is mostly compiling."""
-    peak_bytes: float
-
-
-class Finished(BaseException):
-    pass
-
-
-class Clock:
-    """Called before each step. After the warm-up it waits for its turn, times some steps, and ends the work."""
-
-    def __init__(self, device, all_warm, turn):
-        self.device, self.all_warm, self.turn = device, all_warm, turn
-        # Waiting for a GPU at every step would hide how far the host runs ahead of it.
-        self.stride, self.calls, self.times = 4 if device.type == "cuda" else 1, 0, []
-
-    def __call__(self):
-        if self.calls == 0:
-            self.start_up = time.time() - psutil.Process().create_time()
-            self.started = self.now()
-        if self.calls == WARM_UP:
-            self.warm_up = self.now() - self.started
-            torch.cuda.empty_cache()
-            self.all_warm.wait()
-            self.turn.acquire()
-        if self.calls >= WARM_UP and (self.calls - WARM_UP) % self.stride == 0:
-            self.times.append(self.now())
-            if len(self.times) > FEWEST_TIMINGS and self.times[-1] - self.times[0] > TIMED_SECONDS:
-                raise Finished
-        self.calls += 1
-
-    def now(self):
-        if self.device.type == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    def before(self, step):
-        return lambda *args: self() or step(*args)
-
-    def result(self):
-        step = statistics.median(b - a for a, b in pairwise(self.times)) / self.stride
-        on_host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak = torch.cuda.max_memory_allocated() if self.device.type == "cuda" else on_host
-        return Result(step, self.start_up, max(0, self.warm_up - WARM_UP * step), peak)
-
-
-def own_keys(line, verb):
-    return " ".join(word for word in line.split() if "=" not in word or VERBS[verb].takes(word.partition("=")[0]))
-
-
-def command(line):
-    with contextlib.redirect_stdout(io.StringIO()):
-        cli.dispatch([verb := line.split()[0], *own_keys(line.partition(" ")[2], verb).split()])
-
-
-def sampling(contender, line, hardware, batch, clock, scratch):
-    guided = SamplingJob.guided
-
-    def timed(job, context, finite=False):  # Only a rehearsal checks every value.
-        return guided(job, context, finite=True) if finite else clock.before(guided(job, context))
-
-    with patch.object(SamplingJob, "guided", timed):
+def sampling(contender, line, hardware, batch, scratch, clock):
+    with clock.at_each_sampling_step():
         if contender in (OURS, USERS):
             checkpoint = Run(scratch).checkpoints()[0]
             line += f" --config-dir {EXAMPLES} guidance=ramp" * (contender == USERS)
             command(f"sample {line} checkpoint={checkpoint} num_samples=50000 sample_batch={batch} out={scratch}/x.npz")
-        network = peer(contender, line, hardware, training=False)
-        for _ in draw(Predictor(network, Epsilon()), job_for(T=256), torch.arange(10**6) % 10, batch):
-            pass
+        sample_from(peer(contender, line, hardware, training=False), batch, w=1)
 
 
-def training(contender, line, hardware, batch, clock, scratch):
+def training(contender, line, hardware, batch, scratch, clock):
     if contender == OURS:
         with patch.object(Trainer, "update", clock.before(Trainer.update)):
             job = f"train.batch_size={batch} train.micro_batch={batch} train.preview_every=0"
@@ -153,20 +70,6 @@ def peer(contender, line, hardware, *, training):
     )
 
 
-def measure(job, contender, line, hardware, batch, scratch, all_warm, turn):
-    clock = Clock(hardware.device, all_warm, turn)
-    try:
-        {"sampling": sampling, "training": training}[job](contender, line, hardware, batch, clock, scratch)
-    except Finished:
-        return clock.result()
-    except BaseException:
-        all_warm.abort()
-        raise
-    finally:
-        if clock.times:
-            turn.release()
-
-
 def write_inputs(line, scratch):
     """A checkpoint of random weights, and a few images. Returns the operations in one pass of diffusers' network."""
     from peer import as_model, peer_of
@@ -185,28 +88,6 @@ def write_inputs(line, scratch):
     return counter.get_total_flops()
 
 
-def peaks(line):
-    """Operations a second, of the best of several large convolutions and matrix products."""
-    settings = settings_for(line, "reproduce")
-    hardware = choose_hardware(settings.device, settings.precision, settings.compile)
-    like = {"device": hardware.device, "dtype": torch.bfloat16 if hardware.bf16 else torch.float32}
-    clock, scale = Clock(hardware.device, None, None), 16 if hardware.device.type == "cuda" else 1
-
-    def rate(operations, function, *inputs):
-        times = [clock.now()] + [(function(*inputs), clock.now())[1] for _ in range(20)]
-        return operations / min(b - a for a, b in pairwise(times))
-
-    def convolution(channels, side):
-        shapes = (8 * scale, channels, side, side), (channels, channels, 3, 3)
-        x, weight = (torch.randn(shape, **like).contiguous(memory_format=torch.channels_last) for shape in shapes)
-        return rate(2 * 9 * channels * x.numel(), F.conv2d, x, weight, None, 1, 1)
-
-    def product(side):
-        return rate(2 * side**3, torch.mm, *torch.randn(2, side, side, **like))
-
-    return max(convolution(192, 64), convolution(384, 32)), max(product(1024 * scale), product(2048 * min(scale, 4)))
-
-
 def batch_for(job, settings, recipe, hardware):
     if job == "sampling":
         return memory.sample_batch(definition_of(recipe).footprint, hardware, 2**16, settings.sample_batch)
@@ -217,32 +98,18 @@ def batch_for(job, settings, recipe, hardware):
 
 def main(scratch):
     line = " ".join(["experiment=imagenet64", *(word for word in sys.argv[1:] if word not in UNITS)])
-    settings, context = settings_for(line, "reproduce"), multiprocessing.get_context("spawn")
+    settings = settings_for(line, "reproduce")
     hardware = choose_hardware(settings.device, settings.precision, settings.compile)
     print(f"Experiment {settings.experiment} on {hardware.name}, {hardware.precision}, torch {torch.__version__}")
-    # For a GPU, all compile at once and then take turns to be timed. On a CPU they go one by one.
-    workers = len(CONTENDERS) + 1 if hardware.device.type == "cuda" else 1
-    with context.Manager() as manager, ProcessPoolExecutor(workers, context, max_tasks_per_child=1) as pool:
-        operations = pool.submit(write_inputs, line, scratch).result()
-        convolution, product = pool.submit(peaks, line).result()
-        print(f"A pass is {operations / 1e9:.4g} GFLOP. Peak: convolution {convolution / 1e12:.3g} TFLOP/s, ", end="")
-        print(f"matrix product {product / 1e12:.3g}", flush=True)
-        for job in [job for job in UNITS if job in sys.argv] or UNITS:
-            batch = batch_for(job, settings, recipe_for(own_keys(line, "train")), hardware)
-            contenders = [*CONTENDERS, USERS] if job == "sampling" else CONTENDERS
-            shared = line, hardware, batch, scratch, manager.Barrier(min(workers, len(contenders))), manager.Lock()
-            futures = {contender: pool.submit(measure, job, contender, *shared) for contender in contenders}
-            results = {contender: future.result() for contender, future in futures.items()}
-            tuned = min(results[contender].step_seconds for contender in TUNED)
-            count, passes = (2 * batch, 1) if job == "sampling" else (batch, 3)
-            print(f"\n{f'{job}, batch {batch}':26}{UNITS[job]:>10}{HEADINGS}")
-            for contender, (step, start_up, first_steps, peak) in results.items():
-                print(
-                    f"{contender:26}{count / step:10.4g}{results[STOCK].step_seconds / step:10.2f}{tuned / step:9.2f}"
-                    f"{passes * operations * count / step / convolution:9.0%}{start_up:8.0f} s{first_steps:7.0f} s"
-                    f"{peak / 1e9:6.1f} GB",
-                    flush=True,
-                )
+    operations, (convolution, product) = apart(write_inputs, line, scratch), apart(peaks, hardware)
+    print(f"A pass is {operations / 1e9:.4g} GFLOP. Peak: convolution {convolution / 1e12:.3g} TFLOP/s, ", end="")
+    print(f"matrix product {product / 1e12:.3g}", flush=True)
+    for job in [job for job in UNITS if job in sys.argv] or UNITS:
+        batch = batch_for(job, settings, recipe_for(own_keys(line, "train")), hardware)
+        work, contenders = (sampling, [*CONTENDERS, USERS]) if job == "sampling" else (training, CONTENDERS)
+        results = race(work, contenders, hardware.device, line, hardware, batch, scratch)
+        count, passes = (2 * batch, 1) if job == "sampling" else (batch, 3)
+        show(f"{job}, batch {batch}", UNITS[job], count, results, STOCK, TUNED, convolution / (passes * operations))
 
 
 if __name__ == "__main__":
