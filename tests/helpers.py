@@ -112,7 +112,7 @@ def perturb(network, seed=0):
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for weight in network.parameters():
-            deviation = 0.1 if weight.ndim == 1 else 0.5 / weight[0].numel() ** 0.5
+            deviation = 0.1 if weight.ndim <= 1 else 0.5 / weight[0].numel() ** 0.5
             weight += deviation * torch.randn(weight.shape, generator=generator).to(weight.device)
     return network
 

@@ -8,6 +8,9 @@ from dit_files import original_state
 from edm2_files import write_edm2
 from helpers import perturb, write_classes
 
+import cfg_guidance
+from cfg_guidance.components.catalogue import PACKAGED
+
 SMALL = {"norm_num_groups": 4, "layers_per_block": 1}
 QUICK = "T=3 num_samples=20 device=cpu precision=fp32 reference=real extractor=classifier"
 
@@ -36,6 +39,25 @@ def write_dit(path, **sizes):
     torch.save(original_state(**{"side": 2, "patch": 1} | sizes), path)
     small_vae().save_pretrained("vae")
     return f"checkpoint={path} model.heads=2 vae=vae"
+
+
+def loaded(family, **keys):
+    """The model that `write_family` named, and its guide's path if it has one."""
+    given = dict(word.split("=") for word in family.split())
+    given = {key: {"true": True, "2": 2}.get(value, value) for key, value in given.items()}
+    guide = given.pop("guide", None)
+    return cfg_guidance.load(**given, **keys), guide
+
+
+def drawn_in_every_way(family, **keys):
+    """Samples by each sampler, by each rule, and by two variants."""
+    model, guide = loaded(family, T=4, num_samples=2, w=0.5, **keys)
+    samplers = [name for name in PACKAGED.names("sampler") if name != "learned_variance" or "format=dit" in family]
+    drawn = [model.sample(sampler=name, guide=guide) for name in samplers]
+    rules = ["schedule", "cfgpp", "icg", "diffusers"]
+    drawn += [model.sample(guidance=name, guide=None if name == "icg" else guide) for name in rules]
+    variants = [{"apg": {"eta": 0}}, {"compose": ["1:2", "2:1"]}]
+    return drawn + [model.sample(guide=guide, **variant) for variant in variants]
 
 
 def write_family(name):

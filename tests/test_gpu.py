@@ -1,10 +1,23 @@
 """All that needs a GPU: `make gpu-check`. Without one these fail, so that a skip is never taken for a pass."""
 
 import copy
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import network_of, perturb, recipe_for, relative_error, table_rows, textures, trainer_of, write_classes
+from helpers import (
+    TINY,
+    network_of,
+    perturb,
+    recipe_for,
+    relative_error,
+    table_rows,
+    textures,
+    trainer_of,
+    write_classes,
+)
+from public_models import QUICK, drawn_in_every_way, write_family
 
 from cfg_guidance.diffusion.noise import Noise, Purpose
 from cfg_guidance.evaluation.extractors.inception import load_inception
@@ -13,6 +26,9 @@ from cfg_guidance.runtime.device import Hardware, choose_hardware
 
 pytestmark = pytest.mark.gpu
 CPU = torch.device("cpu")
+NETWORKS = ["model.channels=64", "model=edm2", "model=dit"]
+FAMILIES = ["edm2", "dit", "sit", "unet"]
+EXAMPLES = Path(__file__).parents[1] / "docs/examples"
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +51,19 @@ def test_the_296m_network_in_fp32_and_bf16_agrees_with_the_cpu(cuda):
         assert relative_error(network(*(each.to(cuda) for each in inputs)), expected) < tolerance
 
 
-def test_compiled_bf16_gradients_and_outputs_agree_with_fp32_on_the_cpu(cuda):
-    exact = perturb(network_of(recipe_for("model.channels=64"))).place(CPU, bf16=False)
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_frozen_and_compiled_bf16_network_agrees_with_fp32_on_the_cpu(cuda, model):
+    exact = perturb(network_of(recipe_for(model))).place(CPU, bf16=False).eval()
+    fast = copy.deepcopy(exact).place(cuda, bf16=True).freeze()
+    fast.compile_blocks()
+    inputs = torch.randn(16, 1, 8, 8), torch.linspace(-20, 20, 16), torch.arange(16) % 11
+    with torch.no_grad():
+        assert relative_error(fast(*(each.to(cuda) for each in inputs)), exact(*inputs)) < 3e-2
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_compiled_bf16_gradients_and_outputs_agree_with_fp32_on_the_cpu(cuda, model):
+    exact = perturb(network_of(recipe_for(model))).place(CPU, bf16=False)
     fast = copy.deepcopy(exact).place(cuda, bf16=True)
     fast.compile_blocks()
     inputs = torch.randn(16, 1, 8, 8), torch.linspace(-20, 20, 16), torch.arange(16) % 11
@@ -48,8 +75,10 @@ def test_compiled_bf16_gradients_and_outputs_agree_with_fp32_on_the_cpu(cuda):
     assert relative_error(*gradients) < 3e-2
 
 
-def test_a_training_step_never_waits_for_the_device(cuda):
-    trainer = trainer_of(recipe_for("train.batch_size=8 train.flip=true"), Hardware(cuda, True, False), micro_batch=4)
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_training_step_never_waits_for_the_device(cuda, model):
+    recipe = recipe_for(f"{model} train.batch_size=8 train.flip=true")
+    trainer = trainer_of(recipe, Hardware(cuda, True, False), micro_batch=4)
     batch = textures(8, 8, 0)[:, :1].to(cuda), torch.arange(8, device=cuda)
     trainer.update(*batch)
     torch.cuda.set_sync_debug_mode("error")
@@ -79,6 +108,45 @@ def test_digits_resume_on_the_gpu_and_show_the_trade_off(cfg):
     assert 0 < float(weak["fid_margin"]) < float(weak["fid"])
     assert float(weak["recall"]) > float(strong["recall"])
     assert 8.5 < float(weak["is"]) < float(strong["is"])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_rule_and_sampler_draws_the_cpus_samples_from_every_family(cfg, family):
+    keys = write_family(family)
+    drawn = [drawn_in_every_way(keys, device=device, precision="fp32") for device in ("cuda", "cpu")]
+    for found, expected in zip(*drawn, strict=True):
+        assert (found.float() - expected).abs().mean() < 0.5
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_public_model_is_planned_swept_and_studied(cfg, family):
+    keys, quick = write_family(family), QUICK.replace("device=cpu precision=fp32", "")
+    assert "2 cells" in cfg(f"plan {keys} {quick} w=0,1").out
+    assert "on cuda:0" in cfg(f"reproduce {keys} {quick} w=0,1").out
+    assert len({row["fid"] for row in table_rows("model")}) == 2
+    line = f"analyze {keys} T=3 num_samples=8 w=0,1 extractor=classifier"
+    assert "Implicit, by the bound" in cfg(f"{line} study=gradient,likelihood,implicit heldout=real").out
+
+
+def test_the_classifier_the_search_the_studies_and_a_warm_start_run(cfg):
+    tiny, few = TINY.replace("device=cpu", ""), "T=4 num_samples=100"
+    cfg(f"train {tiny}")
+    cfg(f"train {tiny} network=classifier classifier.steps=4")
+    cfg(f"sweep {few} guidance=cfg,classifier w=1")
+    cfg("sweep num_samples=100 protocol=fast interval=[-1,3] w=1")
+    cfg("search T=4 num_samples=512 p_uncond=0.1")
+    assert "Nearest training images" in cfg("analyze T=4 num_samples=20 w=0,1").out
+    cfg(f"train {tiny} name=warm init=runs/digits/p_uncond_0.1")
+    cfg("table")
+    assert {row["guidance"] for row in table_rows()} == {"cfg", "classifier"}
+
+
+def test_a_users_components_run(cfg):
+    shutil.copytree(EXAMPLES, "mine")
+    cfg(f"train {TINY.replace('device=cpu', '')} --config-dir mine objective=flow")
+    cfg("sweep --config-dir mine guidance=cfg,ramp sampler=dpm2m w=1 T=4 num_samples=100")
+    cfg("table")
+    assert len({row["fid"] for row in table_rows()}) == 2
 
 
 @pytest.mark.parametrize(("experiment", "side"), [("imagenet64", 64), ("imagenet128", 128)])

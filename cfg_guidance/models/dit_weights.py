@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from cfg_guidance.errors import UserError
+from cfg_guidance.models.pretrained import LABELS
 from cfg_guidance.networks.dit import FREQUENCIES, NORM_EPS, DiT, sincos_positions
 from cfg_guidance.store.tensor_files import Tensors
 
 FIRST_WEIGHT = "x_embedder.proj.weight"
 KNOWN_HEADS: dict[int, int] = {384: 6, 768: 12, 1024: 16, 1152: 16}
 """By the width of the sizes S, B, L and XL. No weight's shape shows the number of heads."""
-LABELS = "embedding.label.weight"
 KINDS = ("weight", "bias")
 
 ORIGINAL_ENDS = {

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from cfg_guidance.errors import UserError
+from cfg_guidance.models.pretrained import LABELS
 from cfg_guidance.networks.edm2 import Edm2UNet
 from cfg_guidance.networks.edm2_blocks import BALANCE, CLIP, normalise
 from cfg_guidance.store.pickles import PickledObject, load_pickle
 from cfg_guidance.store.tensor_files import Tensors
 
-LABELS = "embedding.label.weight"
 LAYERS = {
     "shortcut": "conv_skip",
     "conv1": "conv_res0",

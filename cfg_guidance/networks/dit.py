@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Self
 
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from cfg_guidance.diffusion.discrete import TimeInput, time_input
 from cfg_guidance.errors import UserError
 from cfg_guidance.networks.blocks import Projection, attend, zeroed
+from cfg_guidance.networks.compiling import for_any_shape
 from cfg_guidance.networks.network import Network
 from cfg_guidance.runtime.fields import Count, Real, Section
 from cfg_guidance.runtime.memory import Footprint
@@ -66,14 +66,6 @@ def modulate(h: Tensor, shift: Tensor, scale: Tensor, eps: float, dtype: torch.d
 
 def add_gated(h: Tensor, gate: Tensor, branch: Tensor) -> Tensor:
     return torch.addcmul(h, gate, branch)
-
-
-@cache
-def _compiled_for_any_shape(kernel: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    from torch.fx.experimental import _config as shapes
-
-    shapes.use_duck_shape = False  # Or sizes that happen to be equal in the first call would have to stay so.
-    return torch.compile(kernel, dynamic=True, options={"cpp.dynamic_threads": True})
 
 
 def _has_onednn(dtype: torch.dtype) -> bool:
@@ -231,7 +223,7 @@ class DiT(Network):
             if not isinstance(block, Block):
                 continue
             if self.positions.is_cpu:  # Nearly all else is in oneDNN's kernels already.
-                block.modulate, block.add_gated = map(_compiled_for_any_shape, (modulate, add_gated))
+                block.modulate, block.add_gated = map(for_any_shape, (modulate, add_gated))
             else:
                 self.compiled = True
                 block.compile(dynamic=False)

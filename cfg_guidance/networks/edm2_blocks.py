@@ -4,8 +4,6 @@ Each constant that keeps a magnitude at one is part of the gain of the layer nex
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +11,7 @@ from torch import Tensor, nn
 
 from cfg_guidance.networks.architecture import BlockShape
 from cfg_guidance.networks.blocks import Dropout, Upsample, attend, narrow_conv, upsampling_kernel
+from cfg_guidance.networks.compiling import for_any_shape
 
 SILU_GAIN = 1 / 0.596
 BALANCE = 0.3
@@ -102,9 +101,9 @@ class WinogradConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
         padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
-        tiles = _for_any_shape(_to_tiles)(padded.reshape(batch, height // 2 + 1, 2, width // 2 + 1, 2, channels))
+        tiles = for_any_shape(_to_tiles)(padded.reshape(batch, height // 2 + 1, 2, width // 2 + 1, 2, channels))
         products = (tiles.view(16, -1, channels) @ self.kernel).view(16, batch, height // 2, width // 2, -1)
-        return _for_any_shape(_from_tiles)(products).view(batch, height, width, -1).permute(0, 3, 1, 2)
+        return for_any_shape(_from_tiles)(products).view(batch, height, width, -1).permute(0, 3, 1, 2)
 
 
 def _to_tiles(x: Tensor) -> Tensor:
@@ -128,15 +127,6 @@ def _from_tiles(products: Tensor) -> Tensor:
     down = [pixels(*products[j : j + 4].float()) for j in range(0, 16, 4)]
     lines = [torch.cat([pixel.to(products.dtype) for pixel in pixels(*row)], dim=3) for row in zip(*down, strict=True)]
     return torch.stack(lines, dim=2)
-
-
-@cache
-def _for_any_shape(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Compiled once for every block of every network, so that it is ready in seconds."""
-    from torch.fx.experimental import _config as shapes
-
-    shapes.use_duck_shape = False  # Or sizes that happen to be equal in the first call would have to stay so.
-    return torch.compile(function, dynamic=True, options={"cpp.dynamic_threads": True})
 
 
 class Head(Conv):

@@ -5,7 +5,6 @@ order, and leaves one multiply-add for each value.
 """
 
 import math
-from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -48,16 +47,6 @@ def _group_mean(values: Tensor, groups: int | Tensor) -> Tensor:
 def _averaging_matrix(channels: int, groups: int) -> Tensor:
     size = channels // groups
     return torch.block_diag(*[torch.full((size, size), 1 / size)] * groups)
-
-
-@cache
-def compiled_for_any_shape() -> Callable[..., Tensor]:
-    """For CPUs. One kernel serves every block of every network, so it is ready in seconds."""
-    from torch.fx.experimental import _config as shapes
-
-    shapes.use_duck_shape = False  # Or sizes that happen to be equal in the first call would have to stay so.
-    torch._dynamo.config.force_parameter_static_shapes = False
-    return torch.compile(normalise, dynamic=True, options={"cpp.dynamic_threads": True})
 
 
 class Norm(nn.GroupNorm):

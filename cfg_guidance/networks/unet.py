@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from cfg_guidance.diffusion.discrete import time_input
 from cfg_guidance.networks.architecture import Architecture, BlockShape, Blueprint, NetworkKind, Schedule
 from cfg_guidance.networks.blocks import Attention, AttentionPool, Head, Residual, UpsampledConv
+from cfg_guidance.networks.compiling import for_any_shape
 from cfg_guidance.networks.network import Network
-from cfg_guidance.networks.norm import Norm, compiled_for_any_shape
+from cfg_guidance.networks.norm import Norm, normalise
 from cfg_guidance.runtime.memory import Footprint
 
 VERSION = 1
@@ -115,7 +116,7 @@ class Trunk(Network):
         if self.stem.weight.is_cpu:  # Nearly all else is in oneDNN's kernels already.
             for layer in self.modules():
                 if isinstance(layer, Norm):
-                    layer.kernel = compiled_for_any_shape()
+                    layer.kernel = for_any_shape(normalise)
             return
         self.compiled = True
         for block in self.modules():  # Block by block, so that blocks of one shape share the cost.

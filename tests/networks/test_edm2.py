@@ -176,7 +176,7 @@ def test_it_learns_from_scratch_with_its_weights_kept_at_unit_magnitude(classes,
 
 @pytest.fixture
 def uncompiled_winograd(monkeypatch):
-    monkeypatch.setattr(edm2_blocks, "_for_any_shape", lambda function: function)
+    monkeypatch.setattr(edm2_blocks, "for_any_shape", lambda function: function)
     monkeypatch.setattr(edm2_blocks, "WINOGRAD_CHANNELS", 8)
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
 

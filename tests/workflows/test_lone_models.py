@@ -11,7 +11,7 @@ import yaml
 from edm2_files import write_edm2, write_edm2_reference
 from helpers import noise_for, settings_for, table_rows
 from PIL import Image
-from public_models import QUICK, save_pipeline, small_unet, small_vae, write_dit, write_family
+from public_models import QUICK, drawn_in_every_way, save_pipeline, small_unet, small_vae, write_dit, write_family
 
 import cfg_guidance
 from cfg_guidance.components.catalogue import PACKAGED
@@ -19,8 +19,6 @@ from cfg_guidance.models import fetching
 from cfg_guidance.runtime.download import Download, fetch
 from cfg_guidance.workflows.parts import opener_of
 from cfg_guidance.workflows.planning import throughput
-
-RULES = ["cfg", "schedule", "cfgpp", "icg", "diffusers"]
 
 
 @pytest.fixture(params=["edm2", "dit", "sit", "unet"])
@@ -57,14 +55,7 @@ def test_a_file_and_a_reference_make_a_table(cfg, family, quick_plans):
 
 
 def test_every_rule_and_sampler_works_on_every_family(cfg, family):
-    keys = dict(word.split("=") for word in family.split())
-    keys = {key: {"true": True, "2": 2}.get(value, value) for key, value in keys.items()}
-    guide = keys.pop("guide", None)
-    model = cfg_guidance.load(**keys, device="cpu", T=4, num_samples=2, w=0.5)
-    samplers = [name for name in PACKAGED.names("sampler") if name != "learned_variance" or keys.get("format") == "dit"]
-    drawn = [model.sample(sampler=name, guide=guide) for name in samplers]
-    drawn += [model.sample(guidance=name, guide=None if name == "icg" else guide) for name in RULES[1:]]
-    drawn += [model.sample(guide=guide, **variant) for variant in [{"apg": {"eta": 0}}, {"compose": ["1:2", "2:1"]}]]
+    drawn = drawn_in_every_way(family, device="cpu")
     assert len({each.numpy().tobytes() for each in drawn}) == len(drawn)
 
 
