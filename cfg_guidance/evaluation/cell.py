@@ -133,6 +133,7 @@ def score_cell(scorer: Scorer, job: SamplingJob, shards: Shards) -> None:
         scores, residuals = comparison.standard()
         usage = drawn.usage if drawn.usage.images else generator.usage[job]
         ratio = relative_cost(generator.guide if sampling.guide else None, generator.model.definition)
+        names = generator.model.names if generator.model.definition.classes else [""]
         with atomic(path.with_suffix(".png")) as partial_file:
             tile(torch.stack([kept[i] for i in shown.flatten().tolist()]).numpy(), shown.shape[1]).save(partial_file)
         _save_residuals(path, residuals)
@@ -145,7 +146,7 @@ def score_cell(scorer: Scorer, job: SamplingJob, shards: Shards) -> None:
             scores=scores,
             nfe=usage.nfe,
             cost=usage.cost(ratio),
-            preview_classes=[generator.model.names[label] for label in labels[shown[0]].tolist()],
+            preview_classes=[names[label] for label in labels[shown[0]].tolist()],
             uneven_data=is_uneven(scorer.class_sizes),
             device=generator.hardware.name,
             software={"cfg": __version__, "torch": torch.__version__, "torch-fidelity": version("torch-fidelity")},

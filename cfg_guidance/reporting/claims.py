@@ -40,6 +40,8 @@ class Case:
 
 def judge_claims(series: list[Series], suggestions: Suggestions) -> list[Claim]:
     """Each claim takes the fullest series that can speak to it."""
+    if suggestions.is_lone and not any(max(each.cells) > 0 for each in _plain(series)):
+        return []  # They are about the paper's rule, which this model may not be able to follow.
     ranked = sorted(series, key=lambda each: (bool(each.first.scores.no_margin_because), -len(each.cells)))
     return [
         _claim(text, case(ranked, suggestions), suggestions)

@@ -71,7 +71,9 @@ def write_report(folder: Path, layout: TableLayout | None = None) -> bool:
             chapters.append(Chapter("Training", figures=curves))
         chapters += [study_chapter(each, _draw_study(path, each, gallery), current) for path, each in studies.items()]
 
-        texts = {"claims.md": claims_to_markdown(claims), "report.html": to_html(folder.name, claims, chapters)}
+        texts = {"report.html": to_html(folder.name, claims, chapters)}
+        if claims:
+            texts["claims.md"] = claims_to_markdown(claims)
         if cells:
             texts["table.md"] = "\n".join(map(to_markdown, tables))
             texts["table.tex"] = "\n".join(map(to_latex, tables))
@@ -84,7 +86,8 @@ def write_report(folder: Path, layout: TableLayout | None = None) -> bool:
     for table in tables:
         print()
         print_table(table)
-    print_claims(claims)
+    if claims:
+        print_claims(claims)
     print(f"\nWrote {', '.join(sorted(texts))} and {gallery.counts.total()} figures as PNG and PDF, in {folder}\n")
     return True
 

@@ -39,7 +39,8 @@ def quick_plans(monkeypatch):
 def test_a_file_and_a_reference_make_a_table(cfg, family, quick_plans):
     assert "2 cells" in cfg(f"plan {family} {QUICK} w=0,1").out
     cfg(f"sweep {family} {QUICK} w=0,1")
-    assert cfg(f"reproduce {family} {QUICK} w=0,1").out.count("done before") == 2
+    said = cfg(f"reproduce {family} {QUICK} w=0,1").out
+    assert (said.count("done before"), said.count("To settle it")) == (2, 3)
     assert "The table is complete" in cfg(f"plan {family} {QUICK} w=0,1").out
     rows = table_rows("model")
     assert [(row["w"], row["p_uncond"], row["train.steps"]) for row in rows] == [("0.0", "", ""), ("1.0", "", "")]
@@ -101,7 +102,7 @@ def test_an_unconditional_model_has_one_row_and_autoguidance(cfg, edm2):
     save_pipeline("weak", unet=small_unet(seed=1))
     assert "its table is the row w = 0" in cfg(f"sweep checkpoint=strong {QUICK}").out
     cfg(f"sweep checkpoint=strong {QUICK} guidance=auto guide=weak w=0,1")
-    cfg("table")
+    assert "To settle it" not in cfg("table").out
     assert [(row["w"], row["guidance"], row["nfe"]) for row in table_rows("strong")] == [
         ("0.0", "cfg", "3"),
         ("1.0", "auto", "6"),
