@@ -64,6 +64,7 @@ null_class: null
 vae: null
 
 guide: null
+guide_file: {format: null, null_class: null, heads: null}
 interval: null
 apg: {eta: 1, momentum: 0, norm: null}
 rescale: 0

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.diffusion.discrete import STEPS, TimeInput, betas, logsnrs_of, step_at, step_spacing
-from cfg_guidance.diffusion.spacing import FlowSpacing, PowerSpacing, Spacing, StepSpacing
+from cfg_guidance.diffusion.spacing import LOWEST_UNCLIPPED, FlowSpacing, PowerSpacing, Spacing, StepSpacing
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.diffusers_folder import read_json
 from cfg_guidance.networks.architecture import DiscreteSchedule
@@ -163,17 +163,19 @@ def _of_steps(name: str, given: dict[str, Any]) -> Scheduler:
     named = next((each for each in known if torch.allclose(logsnrs, logsnrs_of(each), atol=2e-3)), None)
     odd = [key for key, value in AS_IN_ADM.items() if config.get(key, value) != value] or ([] if named else BETAS)
     variance_type, steps = config.get("variance_type"), tuple(logsnrs.tolist())
+    clips = bool(config.get("clip_sample") or config.get("thresholding"))
     sampling = {"sampler": "ddim", "T": USUAL_T}
     if named == "continuous":  # An export of ours.
         sampling = {}
     elif name.startswith("DDPM"):
-        sampling = {"sampler": "ancestral", "v": int("large" in str(variance_type)), "T": len(steps)}
+        T = sum(clips or each > LOWEST_UNCLIPPED for each in steps)
+        sampling = {"sampler": "ancestral", "v": int("large" in str(variance_type)), "T": T}
     return Scheduler(
         named or Steps(steps),
         (OBJECTIVES[config.get("prediction_type", "epsilon")], {}),
         step_spacing(named) if named else StepSpacing(steps),
         sampling,
-        clips=bool(config.get("clip_sample", True)),
+        clips=clips,
         variance_type=variance_type,
         unlike_adm=" ".join(f"{key}={spell(config.get(key))[:40]}" for key in odd) or None,
     )

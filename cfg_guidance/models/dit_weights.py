@@ -62,8 +62,8 @@ class DitWeights(NamedTuple):
     weights: Tensors
 
 
-def from_original(path: Path, state: Mapping[str, Tensor], heads: int | None) -> DitWeights:
-    """`heads` is needed only for a width that was never released."""
+def from_original(path: Path, state: Mapping[str, Tensor], heads: int | None, key: str = "model.heads") -> DitWeights:
+    """`heads` is needed only for a width that was never released. `key` is the setting that gives it."""
     refusal = f"{path} cannot be read as a DiT or SiT network"
     depth = len({found[1] for name in state if (found := re.match(r"blocks\.(\d+)\.", name))})
     names = {"positions": "pos_embed", LABELS: "y_embedder.embedding_table.weight"} | _names(ORIGINAL_ENDS)
@@ -79,7 +79,7 @@ def from_original(path: Path, state: Mapping[str, Tensor], heads: int | None) ->
         width, _, patch, _ = weights["stem.weight"].shape
         side = math.isqrt(weights["positions"].numel() // width)
         weights["positions"] = weights["positions"].reshape(side, side, width)
-        sizes = {"width": width, "depth": depth, "heads": _heads(path, width, heads), "patch": patch}
+        sizes = {"width": width, "depth": depth, "heads": _heads(path, width, heads, key), "patch": patch}
         read = _assembled(weights, sizes | {"time_divisor": FREQUENCIES, "mlp_norm_eps": NORM_EPS})
     except (ValueError, RuntimeError, TypeError, ZeroDivisionError):
         raise UserError(f"{refusal}: the shapes of its patches, positions and output do not agree") from None
@@ -136,13 +136,13 @@ def _names(layers: dict[str, str], our_prefix: str = "", their_prefix: str = "")
     }
 
 
-def _heads(path: Path, width: int, given: int | None) -> int:
+def _heads(path: Path, width: int, given: int | None, key: str) -> int:
     if given is not None:
         return given
     if width not in KNOWN_HEADS:
         raise UserError(
             f"{path} does not hold its number of attention heads, and no released network has its width of {width}. "
-            "Add model.heads=<n>"
+            f"Add {key}=<n>"
         )
     return KNOWN_HEADS[width]
 

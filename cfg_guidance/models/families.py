@@ -77,8 +77,9 @@ def _format(path: Path, reading: Reading, flags: dict[str, Any]) -> str:
     for key, value in SIT_FLAGS.items() if said == "sit" else ():
         if flags.get(key, value) != value:
             raise UserError(f"{path} was trained with {key}={flags[key]}, and cfg reads only SiT's {value}")
-    if said and reading.format not in (None, said):
-        raise UserError(f"{path} was saved by {said}'s training script. Leave out format={reading.format}")
-    if not (chosen := said or reading.format):
-        raise UserError(f"{path} could be a DiT or a SiT, whose files look alike. Add format=dit or format=sit")
+    key, given = ("guide_file.format", reading.guide_file.format) if reading.is_guide else ("format", reading.format)
+    if said and given not in (None, said):
+        raise UserError(f"{path} was saved by {said}'s training script. Leave out {key}={given}")
+    if not (chosen := said or given or reading.format):
+        raise UserError(f"{path} could be a DiT or a SiT, whose files look alike. Add {key}=dit or {key}=sit")
     return chosen

@@ -8,7 +8,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.models import adm, dit_weights
 from cfg_guidance.models.checkpoint import Checkpoint, DamagedCheckpoint
 from cfg_guidance.models.diffusers_any import read_diffusers
-from cfg_guidance.models.diffusers_folder import model_folder
+from cfg_guidance.models.diffusers_folder import WEIGHT_FILES, model_folder
 from cfg_guidance.models.edm2_weights import read_edm2_weights
 from cfg_guidance.models.families import dit_model, edm2_model
 from cfg_guidance.models.fetching import at_hand, fetched
@@ -36,7 +36,9 @@ class Opener:
 
     def open(self, key: str, source: Location, kind: NetworkKind | None) -> Pretrained:
         """`key` is the setting that gave the source, and `kind` what it should hold, if that matters."""
-        entry = f"{key} {source} {self.reading.model_dump_json(exclude={'vae'})}"
+        # A loaded model keeps its weights, but is given its guide anew with each call.
+        saved_at = _saved_at(source) if key == "guide" else None
+        entry = f"{key} {source} {saved_at} {self.reading.model_dump_json(exclude={'vae'})}"
         outline = None if self.downloads or at_hand(source) else outline_of(str(source), self.reading)
         if not (found := self.opened.get(entry) or outline):
             found = self._open(key, fetched(source))
@@ -50,32 +52,38 @@ class Opener:
 
     def _open(self, key: str, path: Path) -> Pretrained:
         if path.is_file():
-            return self._open_file(key, path)
+            return self._open_file(path)
         if checkpoints := Run(path).checkpoints():
             return Pretrained.of(Checkpoint.open(checkpoints[0]), self.catalogue)
         if folder := model_folder(path):
             return read_diffusers(path, folder, self.reading, to_train=key == "init")
         raise UserError(f"{key}={path} is not a file, a run's folder with checkpoints, or a diffusers model's folder")
 
-    def _open_file(self, key: str, path: Path) -> Pretrained:
+    def _open_file(self, path: Path) -> Pretrained:
         if is_plain_pickle(path):
             return edm2_model(path, read_edm2_weights(path))
         try:
             checkpoint = Checkpoint.open(path)
         except (DamagedCheckpoint, ForeignFile):
-            return self._open_state_dict(key, path)
+            return self._open_state_dict(path)
         return Pretrained.of(checkpoint, self.catalogue)
 
-    def _open_state_dict(self, key: str, path: Path) -> Pretrained:
+    def _open_state_dict(self, path: Path) -> Pretrained:
         tensors, flags = load_saved(path)
         if state := unwrap(path, tensors, adm.FIRST_WEIGHT):
             return adm.read_adm(path, state, self.reading.adm, self.reading.resolution)
         if state := unwrap(path, tensors, dit_weights.FIRST_WEIGHT):
-            # model.heads is the model's, and a guide is usually narrower.
-            is_known = key == "guide" and len(state[dit_weights.FIRST_WEIGHT]) in dit_weights.KNOWN_HEADS
-            found = dit_weights.from_original(path, state, None if is_known else self.reading.heads)
+            heads_key = "guide_file.heads" if self.reading.is_guide else "model.heads"
+            found = dit_weights.from_original(path, state, self.reading.heads, heads_key)
             return dit_model(path, found, self.reading, flags)
         raise UserError(
             f"{path} is cut short or altered, or is neither a checkpoint that cfg wrote nor the weights of a "
             "guided-diffusion network, an EDM2 network, a DiT or a SiT. For a diffusers model, give its folder"
         )
+
+
+def _saved_at(source: Location) -> list[int]:
+    if not isinstance(source, Path):
+        return []
+    files = [folder / name for name in WEIGHT_FILES] if (folder := model_folder(source)) else [source]
+    return [file.stat().st_mtime_ns for file in files if file.is_file()]

@@ -90,6 +90,11 @@ class DiffusersNetwork(Network):
         with torch.autocast(z.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             return self.module(z, t, class_labels=c if self.null_label else None).sample[:, : self.outputs].float()
 
+    def example(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Its class table may have no null row."""
+        z, logsnr, c = super().example(count)
+        return z, logsnr, torch.zeros_like(c)
+
     def place(self, device: torch.device, *, bf16: bool) -> Self:
         self.bf16 = bf16
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

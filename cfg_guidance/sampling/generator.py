@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from cfg_guidance.components.component import Component
 from cfg_guidance.diffusion.spacing import LOWEST_UNCLIPPED
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.definition import Definition, Predictor
@@ -105,13 +106,17 @@ def rehearse_all(
     if has_null or not (rule := next((job.rule for job in jobs if usage[job].needs_null), None)):
         return usage
     if not model.classes:
-        raise UserError(
-            f"this model is unconditional, so it cannot be guided by {rule}. Use w=0, or guidance=auto with "
-            "guide=<a weaker model>"
-        )
+        raise _unconditional(rule)
     raise UserError(
         f"this model has never seen the null label, as with p_uncond=0, so it cannot be guided by {rule}. Use "
         "w=0, a rule that needs none such as guidance=icg, guide=<an unconditional network>, or another model"
+    )
+
+
+def _unconditional(rule: Component) -> UserError:
+    return UserError(
+        f"this model is unconditional, so it cannot be guided by {rule}. Use w=0, or guidance=auto with "
+        "guide=<a weaker model>"
     )
 
 
@@ -131,6 +136,8 @@ def _refuse_unsuited(job: SamplingJob, model: Definition) -> None:
             f"{job.sampler} starts at λ = {job.levels[0]:.3g}, where this model's prediction of x needs clipping. "
             "Leave out clip=false, or use sampler=heun or sde2m"
         )
+    if not model.classes and sampling.w and job.rule.is_packaged and not sampling.guide:
+        raise _unconditional(job.rule)
     if (sampling.guided_channels or 0) >= channels:
         raise UserError(f"guided_channels={sampling.guided_channels} should be fewer than the model's {channels}")
 

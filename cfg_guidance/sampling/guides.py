@@ -60,7 +60,7 @@ def load_guide(
         raise UserError(f"{rule} needs a second network beside checkpoint=. Add guide=")
     if not path:
         return None
-    reading = opener.reading.model_copy(update={"resolution": model.image_shape[1]})
+    reading = opener.reading.of_guide().model_copy(update={"resolution": model.image_shape[1]})
     guide = replace(opener, reading=reading).open("guide", path, kind)
     gives_null = guide.definition.classes == 0 < model.classes
     if gives_null and kind:

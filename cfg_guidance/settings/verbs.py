@@ -21,7 +21,7 @@ class Verb(NamedTuple):
 
 PLACE = ["experiment", "name", "runs_dir"]
 MACHINE = ["device", "devices", "precision", "compile"]
-FILE = ["adm", "format", "null_class", "vae"]
+FILE = ["adm", "guide_file", "format", "null_class", "vae"]
 METHOD = ["guidance", "guide", "interval", "apg", "rescale", "guided_channels", "threshold", "clip"]
 SAMPLING = ["w", "protocol", "T", "v", "sampler", "num_samples", "class_shares", "seed", *METHOD, *FILE]
 DRAWING = [*PLACE, "p_uncond", "checkpoint", *SAMPLING, "sample_batch", "keep_samples"]

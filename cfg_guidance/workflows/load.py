@@ -9,10 +9,13 @@ from torch import Tensor, nn
 from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.diffusion.pixels import from_uint8, to_uint8
 from cfg_guidance.errors import UserError
+from cfg_guidance.runtime.spelling import is_under
 from cfg_guidance.sampling.generate import draw
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.workflows.parts import models_of, sampling_hardware
 from cfg_guidance.workflows.sample_request import SampleRequest
+
+OF_THE_MODEL = ["checkpoint", "format", "null_class", "model", "adm", "step"]
 
 
 class LoadedModel:
@@ -53,6 +56,8 @@ class LoadedModel:
 
     def sample(self, **keys: Any) -> Tensor:
         """8-bit images, N × C × H × W, on the CPU. The keys are those of `cfg sample`, and `classes` take turns."""
+        if fixed := [key for key in keys if is_under(key, OF_THE_MODEL)]:
+            raise UserError(f"{fixed[0]}= says which model to load. Give it to load(), not to sample()")
         settings = self._settings_with(keys)
         hardware = sampling_hardware(settings, self._model)
         is_as_loaded = hardware == self._hardware and settings.vae == self._vae

@@ -90,8 +90,7 @@ def extractor_for(
             return dataset
         if not settings.reference or holds_statistics(path := fetched(settings.reference)):
             raise UserError(
-                "the small classifier learns from labelled images. Give them as reference=, or add "
-                "experiment= or data.path="
+                "the small classifier learns from labelled images. Give them as data.path=, or in a sweep as reference="
             )
         return prepare(settings.data.model_copy(update={"path": path, "resolution": image_shape[1]}), settings.cache)
 

@@ -42,7 +42,10 @@ Z, LOGSNR, C = noise_for(3).normal(1, 8, 8).float(), torch.tensor([-7.0, 0.3, 6]
 
 
 def opened(path, network="unet", flags=NO_FLAGS):
-    reading = Reading(adm=flags, format=None, null_class=None, vae=None, resolution=8, heads=None)
+    guide_file = dict.fromkeys(["format", "null_class", "heads"])
+    reading = Reading(
+        adm=flags, guide_file=guide_file, format=None, null_class=None, vae=None, resolution=8, heads=None
+    )
     return Opener(PACKAGED, reading).open("init", Path(path).absolute(), network)
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import diffusers
 import numpy as np
 import pytest
 import torch
@@ -11,14 +12,26 @@ import yaml
 from edm2_files import write_edm2, write_edm2_reference
 from helpers import noise_for, settings_for, table_rows
 from PIL import Image
-from public_models import QUICK, drawn_in_every_way, save_pipeline, small_unet, small_vae, write_dit, write_family
+from public_models import (
+    QUICK,
+    drawn_in_every_way,
+    loaded,
+    save_pipeline,
+    small_unet,
+    small_vae,
+    write_dit,
+    write_family,
+)
 
 import cfg_guidance
 from cfg_guidance.components.catalogue import PACKAGED
+from cfg_guidance.errors import UserError
 from cfg_guidance.models import fetching
 from cfg_guidance.runtime.download import Download, fetch
 from cfg_guidance.workflows.parts import opener_of
 from cfg_guidance.workflows.planning import throughput
+
+GUIDER = "guide=uncond.pkl w=1 guidance=diffusers guidance.guider"
 
 
 @pytest.fixture(params=["edm2", "dit", "sit", "unet"])
@@ -107,7 +120,55 @@ def test_an_unconditional_model_has_one_row_and_autoguidance(cfg, edm2):
         ("0.0", "cfg", "3"),
         ("1.0", "auto", "6"),
     ]
-    assert "this model is unconditional" in cfg(f"sweep checkpoint=strong {QUICK} w=1", fails=True).err
+    for rule in ("cfg", "icg"):
+        assert "model is unconditional" in cfg(f"sweep checkpoint=strong {QUICK} guidance={rule} w=1", fails=True).err
+
+
+def test_a_diffusers_model_with_no_null_row_is_guided_in_each_of_the_other_ways(cfg, edm2):
+    save_pipeline("plain", unet=small_unet(num_class_embeds=4))
+    save_pipeline("with_null", unet=small_unet(num_class_embeds=5, seed=1))
+    ways = ["w=0", "guide=uncond.pkl", "guidance=icg", "guidance=auto guide=with_null guide_file.null_class=true"]
+    for keys in ways:
+        cfg(f"sweep checkpoint=plain null_class=false {QUICK} {keys}" + " w=1" * (keys != "w=0"))
+    cfg("table")
+    assert len({row["fid"] for row in table_rows("plain")}) == len(ways)
+
+
+def test_the_keys_of_a_guides_file_leave_the_model_alone(cfg):
+    write_family("dit")
+    write_dit("released.pt", width=384, depth=1)
+    line = f"sweep checkpoint=released.pt format=sit vae=vae guidance=auto guide=model.pt w=0,1 {QUICK}"
+    assert "Add guide_file.heads=" in cfg(line, fails=True).err
+    cfg(f"{line} guide_file.heads=2")
+    assert cfg(f"{line} guide_file.heads=1").out.count("done before") == 1
+    assert cfg(f"{line} guide_file.heads=2 guide_file.format=dit").out.count("done before") == 1
+    assert cfg(f"{line} guide_file.heads=2 guide_file.format=sit").out.count("done before") == 2
+
+
+def test_a_loaded_model_stays_itself_and_reads_a_replaced_guide(cfg, edm2):
+    model, guide = loaded(edm2, T=3, num_samples=2, w=1)
+    for keys in ({"checkpoint": guide}, {"format": "sit"}, {"model.heads": 4}):
+        with pytest.raises(UserError, match="Give it to load"):
+            model.sample(**keys)
+    before = model.sample(guide=guide)
+    write_edm2(Path(guide), classes=0, seed=2, channels=4)
+    assert not torch.equal(model.sample(guide=guide), before)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "clips", "T"),
+    [
+        (diffusers.DDPMScheduler(beta_schedule="squaredcos_cap_v2"), True, 1000),
+        (diffusers.DDPMScheduler(beta_schedule="squaredcos_cap_v2", clip_sample=False), False, 999),
+        (diffusers.DDPMScheduler(clip_sample=False, thresholding=True), True, 1000),
+        (diffusers.EulerDiscreteScheduler(), False, 50),
+    ],
+)
+def test_a_scheduler_says_whether_to_clip_and_on_how_many_steps(cfg, scheduler, clips, T):
+    settings = settings_for(f"checkpoint={save_pipeline('model', scheduler, unet=small_unet())}", "sample")
+    model = opener_of(settings).open("checkpoint", settings.checkpoint, "unet").definition
+    assert (model.clips, settings.T) == (clips, [T])
+    assert set(model.spacing.levels(T).tolist()) <= set(model.spacing.logsnrs)
 
 
 def test_the_cost_counts_the_smaller_guide_for_what_it_is(cfg, edm2):
@@ -157,6 +218,8 @@ def test_ranks_and_a_launcher_give_the_same_cell(cfg, edm2):
         ("guidance=auto guide=uncond.pkl", "Use guidance=cfg"),
         ("guide=model.pkl", "takes no guide= but an unconditional"),
         ("guide=large.pkl", "is for 4 classes of 3x16x16"),
+        (f"{GUIDER}=FrequencyDecoupledGuidance guidance.shares=[1,1,1,1,1]", "cannot guide this model"),
+        (f"{GUIDER}=AdaptiveProjectedGuidance guidance.adaptive_projected_guidance_momentum=a", "cannot guide this"),
         ("sampler=learned_variance", "has learnt its variances"),
         ("guidance=icg guided_channels=3", "fewer than the model's 3"),
         ("data.resolution=64", "data.resolution=8, not 64"),

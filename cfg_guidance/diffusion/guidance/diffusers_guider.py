@@ -6,7 +6,7 @@ from typing import Any
 
 from diffusers import guiders
 from diffusers.guiders import BaseGuidance, guider_utils
-from torch import Tensor
+from torch import OutOfMemoryError, Tensor
 
 from cfg_guidance.diffusion.context import Context, Guided
 from cfg_guidance.diffusion.schedule import alpha_sigma
@@ -40,7 +40,13 @@ def diffusers_guider(context: Context, w: float, *, guider: str, prediction: str
         a, b = PREDICTIONS[prediction](*alpha_sigma(logsnr))
         found = context.pair(z, logsnr) if made.num_conditions > 1 else [context.cond(z, logsnr)]
         shown = [(a * z + b * eps).flatten(2 if guider in TAKE_THREE_AXES else -1) for eps in found]
-        return (made.forward(*shown).pred.reshape(z.shape) - a * z) / b
+        try:
+            mixed = made.forward(*shown).pred
+        except OutOfMemoryError:
+            raise
+        except (RuntimeError, TypeError, ValueError) as error:  # It checks few of its parameters when it is made.
+            raise UserError(f"{guider} cannot guide this model with the parameters {options}: {error}") from None
+        return (mixed.reshape(z.shape) - a * z) / b
 
     begin(0)  # Which starts its momentum, even if interval= leaves that step out.
     return guided
