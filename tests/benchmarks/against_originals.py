@@ -4,6 +4,7 @@ DiT's peer is diffusers' own. EDM2's is its authors' code, which is not ours to 
 names it. `dit` or `edm2=` runs that model, and other words are cfg's own, such as `sample_batch=`.
 """
 
+import math
 import pickle
 import sys
 import tempfile
@@ -37,7 +38,10 @@ class Peer(torch.nn.Module):
         with self.device:
             self.network = self.build(clone).eval().requires_grad_(False).to(memory_format=self.layout)
         if "compiled" in contender:
-            self.network.compile(dynamic=False)
+            self.compile_whole()
+
+    def compile_whole(self):
+        self.network.compile(dynamic=False)
 
 
 class Dit(Peer):
@@ -84,6 +88,13 @@ class Edm2(Peer):
     def build(self, clone):
         return self.whole(clone).unet  # It computes in the precision of its input.
 
+    def compile_whole(self):
+        """Its calls of NumPy would break the graph, and leave most of it uncompiled."""
+        code = sys.modules["training.networks_edm2"]
+        ways = {"keep": lambda x: x, "down": torch.nn.AvgPool2d(2), "up": torch.nn.Upsample(scale_factor=2)}
+        code.np, code.resample = math, lambda x, f, mode: ways[mode](x)
+        super().compile_whole()
+
     def forward(self, z, logsnr, c):
         z = z.to(self.dtype, memory_format=self.layout)
         return self.network(z, -logsnr / 8, F.one_hot(c, CLASSES).float()).float()
@@ -93,7 +104,7 @@ def sampling(contender, peer, line, hardware, batch, scratch, clone, clock):
     with clock.at_each_sampling_step():
         if contender == OURS:
             command(f"sample {line} w={peer.w} num_samples=50000 sample_batch={batch} out={scratch}/x.npz")
-        sample_from(peer(contender, hardware, clone), batch, peer.w)
+        sample_from(peer(contender, hardware, clone), batch if peer.w else 2 * batch, peer.w)  # As cfg does.
 
 
 def sizes(line, hardware):
@@ -116,9 +127,9 @@ def main(scratch):
         line = f"{apart(peer.write, scratch, clone)} {keys} runs_dir={scratch}/runs"
         operations, batch = apart(sizes, line, hardware)
         results = race(sampling, CONTENDERS, hardware.device, peer, line, hardware, batch, scratch, clone)
-        title = f"{peer.__name__}, {operations / 1e9:.0f} GFLOP, batch {batch}"
+        title = f"{peer.__name__}, {operations / 1e9:.0f} GFLOP, {2 * batch} rows"
         at_peak = (product if peer is Dit else convolution) / operations
-        show(title, "passes/s", batch * (2 if peer.w else 1), results, STOCK, TUNED, at_peak)
+        show(title, "passes/s", 2 * batch, results, STOCK, TUNED, at_peak)
 
 
 if __name__ == "__main__":
