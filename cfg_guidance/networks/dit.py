@@ -140,8 +140,9 @@ class Block(nn.Module):
 
     def freeze(self, dtype: torch.dtype) -> None:
         self.modulation.freeze(torch.float32)  # Its rounding errors would be the same in every token.
-        for layer in (self.qkv, self.out, self.up, self.down):
-            layer.freeze(dtype)
+        if dtype != torch.float32:  # In fp32, `Projection` with a GELU of its own is faster.
+            for layer in (self.qkv, self.out, self.up, self.down):
+                layer.freeze(dtype)
 
 
 class DiT(Network):
