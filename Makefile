@@ -1,10 +1,10 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 # BIN= runs the targets in an environment of your own, which must be on PATH, and installs nothing.
 BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
 
-.PHONY: install reproduce table test test-oldest lint bench bench-public bench-data bench-verbs chaos gpu-check slurm-check
+.PHONY: install reproduce table test lint bench bench-public bench-data bench-verbs chaos gpu-check slurm-check
 
 install: $(INSTALLED)
 
@@ -21,11 +21,6 @@ table: $(INSTALLED)
 
 test: $(INSTALLED)
 	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
-
-test-oldest:
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --editable ".[dev]" $$(grep -oP '"\K[\w-]+>=[\d.]+' pyproject.toml | sed 's/>=/==/')
-	$(MAKE) test BIN=.venv-oldest/bin/ INSTALLED=
 
 lint: $(INSTALLED)
 	$(BIN)ruff check .

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice
 from multiprocessing import get_context
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from joblib import cpu_count
@@ -29,7 +29,6 @@ from cfg_guidance.runtime.console import counted, progress
 CHUNK, CHUNKS_A_CORE = 64, 4
 WORTH_PROCESSES = 1000
 NEARLY_BLACK = 32
-Result = TypeVar("Result")
 
 
 class Converted(NamedTuple):
@@ -135,7 +134,9 @@ def _extent(content: Content) -> Extent:
     return extent_of(np.asarray(values))
 
 
-def _each(source: Source, part: range, work: Callable[[Content], Result]) -> Iterator[tuple[Picture, Result | str]]:
+def _each[Result](
+    source: Source, part: range, work: Callable[[Content], Result]
+) -> Iterator[tuple[Picture, Result | str]]:
     """What `work` makes of each picture, or else the reason why it could not."""
     contents = ((picture, _read(picture)) for picture in islice(source.pictures(), part.start, part.stop))
     chunks = (tuple(zip(*chunk, strict=True)) for chunk in iter(lambda: list(islice(contents, CHUNK)), []))
@@ -165,7 +166,7 @@ def _read(picture: Picture) -> Content | Exception:
         return error
 
 
-def _attempt(work: Callable[[Content], Result], chunk: tuple[Content | Exception, ...]) -> list[Result | str]:
+def _attempt[Result](work: Callable[[Content], Result], chunk: tuple[Content | Exception, ...]) -> list[Result | str]:
     results: list[Result | str] = []
     with warnings.catch_warnings(action="ignore"):  # Some of ImageNet has broken EXIF, over pixels that are fine.
         for content in chunk:

@@ -167,6 +167,6 @@ def _latent(encoder: PickledObject | None, channels: int) -> tuple[list[float], 
     if not all(isinstance(each, np.ndarray | np.number) for each in (scale, bias)) or not isinstance(name, str):
         raise UserError("its encoder lacks a scale, a bias or a vae_name")
     scale, bias = (np.broadcast_to(each, channels).astype(float) for each in (scale, bias))
-    if not (np.isfinite([scale, bias]).all() and scale.all()):
+    if not (np.isfinite(scale).all() and np.isfinite(bias).all() and scale.all()):
         raise UserError("its encoder's scale and bias cannot be undone")
     return scale.tolist(), bias.tolist(), name

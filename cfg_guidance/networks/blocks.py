@@ -1,7 +1,7 @@
 """The blocks of the ADM U-Net (Dhariwal & Nichol 2021)."""
 
 import math
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from cfg_guidance.networks.architecture import BlockShape
 from cfg_guidance.networks.norm import Norm
 
-Layer = TypeVar("Layer", bound=nn.Module)
 SCORES_IN_CACHE = 2**22
 
 
-def zeroed(layer: Layer) -> Layer:
+def zeroed[Layer: nn.Module](layer: Layer) -> Layer:
     """A last layer that starts at zero, so that its block starts as the identity."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)

@@ -2,13 +2,10 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from cfg_guidance.runtime import ranks
-
-Item = TypeVar("Item")
 
 
 def say(message: str) -> None:
@@ -35,7 +32,7 @@ def progress(label: str, total: int, unit: str, done: int = 0, *, fractions: boo
     )  # fmt: skip
 
 
-def counted(items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
+def counted[Item](items: Iterable[Item], bar: tqdm) -> Iterator[Item]:
     for item in items:
         yield item
         bar.update()

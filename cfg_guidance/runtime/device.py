@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -115,14 +114,10 @@ def threads(count: int) -> Iterator[None]:
 
 def _survive_compiler_failures() -> None:
     """torch falls back only while it compiles a forward pass, so the backward one is compiled then too."""
-    from torch._functorch import aot_autograd, config
+    from torch._functorch import config
 
     torch._dynamo.config.suppress_errors = True
-    if hasattr(config, "force_non_lazy_backward_lowering"):
-        config.force_non_lazy_backward_lowering = True
-    else:  # torch 2.9 has it only as an argument.
-        prepare = aot_autograd.prepare_aot_module_simplified
-        aot_autograd.prepare_aot_module_simplified = partial(prepare, force_non_lazy_backward_lowering=True)
+    config.force_non_lazy_backward_lowering = True
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -5,9 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 LAUNCHED = os.environ.get("LOCAL_RANK", "").isdecimal()  # Some tools leave -1 there, to say that there are no ranks.
 INDEX, COUNT, LOCAL_INDEX, LOCAL_COUNT = (
@@ -53,7 +51,7 @@ def one_command() -> Iterator[None]:
         _known = None
 
 
-def once(key: Hashable, work: Callable[[], Value]) -> Value:
+def once[Value](key: Hashable, work: Callable[[], Value]) -> Value:
     """For reading a large input through. The other ranks learn the result from `from_first` and `first_ahead`."""
     if _known is None:
         return work()
@@ -67,7 +65,7 @@ def share(total: int) -> range:
     return range(total * INDEX // COUNT, total * (INDEX + 1) // COUNT)
 
 
-def from_first(work: Callable[[], Value]) -> Value:
+def from_first[Value](work: Callable[[], Value]) -> Value:
     """Rank 0 does the work, and every rank gets its result."""
     results: list[Any] = [work() if FIRST else None, _known]
     if COUNT > 1:
@@ -79,7 +77,7 @@ def from_first(work: Callable[[], Value]) -> Value:
     return results[0]
 
 
-def first_ahead(work: Callable[[], Value]) -> Value:
+def first_ahead[Value](work: Callable[[], Value]) -> Value:
     """Every rank does the work, but rank 0 before the others, who then find what it cached.
 
     Locks would see to that too, but on some file systems they do not reach from node to node.
@@ -92,7 +90,7 @@ def first_ahead(work: Callable[[], Value]) -> Value:
     return result
 
 
-def gather(value: Value) -> list[Value]:
+def gather[Value](value: Value) -> list[Value]:
     """On rank 0, every rank's value in order. On the others, nothing."""
     if COUNT == 1:
         return [value]
