@@ -1,5 +1,6 @@
 """Hydra's submitit launcher, set up by the user's `hydra.launcher.*` keys."""
 
+import argparse
 import io
 import os
 import sys
@@ -27,7 +28,7 @@ class Launcher:
     """`defaults` are, for each kind, values that the user's overrides and files beat."""
 
     def __init__(self, overrides: list[str], folders: Sequence[Path], logs: Path, defaults: dict[str, dict[str, Any]]):
-        Plugins.instance()  # SheetEntry the plugins stores their own defaults, so it comes first.
+        Plugins.instance()  # Finding the plugins stores their own defaults, so it comes first.
         from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf
 
         for name, schema in [("submitit_local", LocalQueueConf), ("submitit_slurm", SlurmQueueConf)]:
@@ -59,6 +60,8 @@ def _run_hydra(task: Callable[[DictConfig], None], arguments: list[str], folder:
     with (
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
         patch.object(sys, "argv", ["cfg", *folders, *arguments]),
+        # argparse rejects the help of one of Hydra's flags, which is not a string. We never show it.
+        patch.object(argparse.ArgumentParser, "_check_help", create=True),
         redirect_stderr(io.StringIO()) as said,
     ):
         try:
