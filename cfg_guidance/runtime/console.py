@@ -1,11 +1,14 @@
 """Messages and progress bars that do not overwrite each other. Of several ranks, the first speaks."""
 
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
 from cfg_guidance.runtime import ranks
+
+tqdm.set_lock(threading.RLock())  # Its own would start a process, which warns of a leak when a command is killed.
 
 
 def say(message: str) -> None:

@@ -51,9 +51,10 @@ def from_set(studied: StudiedModel, dataset: Dataset, count: int) -> HeldOut:
     """Any that is also a training image is left out."""
     numbers = model_labels(studied, dataset)
     order = batch_rows(0, batch_size=len(dataset.labels), images=len(dataset.labels), seed=studied.seed)
-    rows = order[~np.isin(dataset.hashes[dataset.rows[order]], studied.dataset.hashes if studied.dataset else [])][
-        :count
-    ]
+    if studied.dataset:
+        is_trained_on = np.isin(dataset.hashes[dataset.rows[order]], studied.dataset.hashes)
+        order = order[~is_trained_on]
+    rows = order[:count]
     if len(rows) < 2:
         raise UserError(f"heldout={studied.heldout} holds the training images. Give others, such as a test split")
     pixels, labels = torch.from_numpy(dataset.images(rows)), torch.from_numpy(numbers[dataset.labels[rows]])
