@@ -65,7 +65,8 @@ def _describe(thing: Any, names: tuple[str, ...], around: list[Any]) -> object:
         return inner([thing.__code__, thing.__defaults__, thing.__kwdefaults__, held, known], used)
     if isinstance(thing, type) and _is_own(thing):
         members = [item for item in vars(thing).items() if callable(item[1]) or not item[0].startswith("__")]
-        return inner([thing.__bases__, members])
+        # Its annotations compute nothing, and refer to the line that it starts on.
+        return inner([thing.__bases__, [item for item in members if item[0] != "__annotate_func__"]])
     if hasattr(thing, "__qualname__"):
         return getattr(thing, "__module__", None), thing.__qualname__
     return inner([type(thing), vars(thing) if hasattr(thing, "__dict__") else re.sub(" at 0x\\w+", "", repr(thing))])

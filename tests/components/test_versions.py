@@ -9,6 +9,7 @@ import torch
 from helpers import TINY, gaussian_of, guided_by, job_for, network_of, noise_for, recipe_for
 
 from cfg_guidance.components.catalogue import PACKAGED
+from cfg_guidance.components.fingerprint import fingerprint
 from cfg_guidance.diffusion.denoiser import denoiser
 from cfg_guidance.diffusion.discrete import step_spacing
 from cfg_guidance.diffusion.mixture import Mixture
@@ -144,3 +145,14 @@ def test_a_models_own_levels_never_change():
     ]
     found = [float(each.levels(9) @ torch.arange(9).double().cos()) for each in spacings]
     assert found == pytest.approx([-6.7323834, -10.3739737, 2.0121564, 1.1049738, -13.6081084], rel=1e-6)
+
+
+@pytest.mark.parametrize("start", ["class Rule(torch.nn.Module):", "@dataclasses.dataclass\nclass Rule:"])
+def test_a_class_in_a_notebook_is_the_same_on_any_line(start):
+    def found(source):
+        names = {"__name__": "__main__"}
+        exec(compile(f"import dataclasses, torch\n{source}", "notebook.py", "exec"), names)
+        return fingerprint(names["Rule"])
+
+    source = f"{start}\n    power: int = 3\n    def __call__(self, x): return x ** self.power"
+    assert found(source) == found(f"\n\n{source}") != found(source.replace("3", "4"))
