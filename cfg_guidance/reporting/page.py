@@ -60,12 +60,12 @@ def panel_chapter(panel: Panel, tables: list[Table], figures: list[Path]) -> Cha
     return Chapter(title, tables, figures, sliders, {key: ", ".join(values) for key, values in protocol.items()})
 
 
-def study_chapter(study: StudyRecord, figures: list[Path], current: dict[float, CheckpointRecord]) -> Chapter:
+def study_chapter(study: StudyRecord, figures: list[Path], current: list[CheckpointRecord]) -> Chapter:
     title = study.findings.title
     if study.step is None:
         title += f" ({study.model})" * bool(study.model)
     else:
-        is_current = any(record.weights_digest == study.weights_digest for record in current.values())
+        is_current = any(record.weights_digest == study.weights_digest for record in current)
         title += f" ({study.model}, step {study.step:,}{', not the current weights' * (not is_current)})"
     return Chapter(title, study_tables(study), figures)
 

@@ -1,6 +1,7 @@
 """Everything that `cfg table` prints and writes for one experiment's folder."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
@@ -9,17 +10,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cfg_guidance.reporting import figures
-from cfg_guidance.reporting.claims import judge_claims
-from cfg_guidance.reporting.comparison import compare_methods
+from cfg_guidance.reporting.contents import contents_of
 from cfg_guidance.reporting.formats import claims_to_markdown, print_claims, print_table, to_csv, to_latex, to_markdown
 from cfg_guidance.reporting.page import Chapter, panel_chapter, study_chapter, to_html
-from cfg_guidance.reporting.panels import Panel, split_into_panels
-from cfg_guidance.reporting.results import read_results, rows_of
-from cfg_guidance.reporting.studies import studies_in
-from cfg_guidance.reporting.suggestions import Suggestions
-from cfg_guidance.reporting.table import build_tables
+from cfg_guidance.reporting.panels import Panel
+from cfg_guidance.reporting.selection import EVERYTHING, Selection
 from cfg_guidance.store.cells import TableLayout
-from cfg_guidance.store.folders import CLASSIFIER, Run, place_of
 from cfg_guidance.store.outputs import written_together
 from cfg_guidance.store.studies import StudyRecord
 
@@ -40,49 +36,35 @@ class Gallery:
 
 
 @matplotlib.rc_context(figures.STYLE)
-def write_report(folder: Path, layout: TableLayout | None = None) -> bool:
-    """False if the folder has no results. The layout is by default that of a run's newest cell."""
-    cells, current = read_results(folder)
-    studies = studies_in(folder)
-    if not cells and not studies:
+def write_report(folders: Sequence[Path], layout: TableLayout | None = None, selection: Selection = EVERYTHING) -> bool:
+    """False if there are no results. The report of several folders goes into a new one beside them."""
+    if not (contents := contents_of(folders, layout, selection)):
         return False
-    newest = max(cells.values(), key=lambda cell: (bool(cell.trained), cell.finished), default=None)
-    panels = split_into_panels(cells, layout or newest.layout) if newest else []
-    standing = [
-        each
-        for panel in panels
-        for each in panel.series()
-        if not each.first.sampling.older_code and not each.first.superseded_by(current)
-    ]
-    experiment = newest.experiment if newest else next((run.experiment for run in current.values()), folder.name)
-    remembered = {key for run in Run.all_in(folder) for layer in run.recall().layers for key in layer}
-    suggestions = Suggestions(place_of(folder, experiment), remembered, is_lone=bool(newest and not newest.trained))
-    claims = judge_claims(standing, suggestions)
-    trained = [*current.values(), *filter(None, [Run(folder / CLASSIFIER).newest_record()])]
+    folder, cells, claims = folders[0].with_name(contents.name), contents.cells, contents.claims
     with written_together(folder) as scratch:
-        gallery = Gallery(scratch)
-        chapters = [
-            panel_chapter(panel, build_tables(folder.name, panel, current), _draw_panel(panel, gallery))
-            for panel in panels
-        ]
-        chapters += [Chapter("Methods compared", [table]) for table in compare_methods(folder.name, standing)]
+        gallery, trained = Gallery(scratch), list(contents.trained.values())
+        chapters = [panel_chapter(panel, tables, _draw_panel(panel, gallery)) for panel, tables in contents.panels]
+        chapters += [Chapter("Methods compared", [table]) for table in contents.comparisons]
         tables = [table for chapter in chapters for table in chapter.tables]
         if curves := gallery.add("training", figures.training_curves(trained)):
             chapters.append(Chapter("Training", figures=curves))
-        chapters += [study_chapter(each, _draw_study(path, each, gallery), current) for path, each in studies.items()]
+        chapters += [
+            study_chapter(each, _draw_study(path, each, gallery), trained) for path, each in contents.studies.items()
+        ]
 
-        texts = {"report.html": to_html(folder.name, claims, chapters)}
+        texts = {"report.html": to_html(contents.name, claims, chapters)}
         if claims:
             texts["claims.md"] = claims_to_markdown(claims)
         if cells:
             texts["table.md"] = "\n".join(map(to_markdown, tables))
             texts["table.tex"] = "\n".join(map(to_latex, tables))
-            texts["table.csv"] = to_csv(rows_of(cells, current))
+            texts["table.csv"] = to_csv(contents.rows)
         for name, text in texts.items():
             (scratch / name).write_text(text, encoding="utf-8")
 
     if cells:
-        print(f"Experiment {experiment}, measured on {', '.join(sorted({cell.device for cell in cells.values()}))}")
+        devices = sorted({cell.device for cell in cells.values()})
+        print(f"Experiment {contents.experiment}, measured on {', '.join(devices)}")
     for table in tables:
         print()
         print_table(table)

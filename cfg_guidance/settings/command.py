@@ -36,6 +36,8 @@ class Command:
 
 def jobs_of(verb: str, choices: dict[str, list[Any]], catalogue: Catalogue) -> list[Keys]:
     """One for each combination of the keys' values. A parameter goes to those of the listed components that have it."""
+    if verb == "table":
+        choices = _as_one_table(choices)
     if math.prod(map(len, choices.values())) > LONGEST_LIST:
         keys = " and ".join(key for key, values in choices.items() if len(values) > 1)
         raise UserError(f"the lists of {keys} would repeat the command more than {LONGEST_LIST} times. Give fewer")
@@ -53,6 +55,12 @@ def jobs_of(verb: str, choices: dict[str, list[Any]], catalogue: Catalogue) -> l
                     del job[key]
         jobs += [] if job in jobs else [job]
     return jobs
+
+
+def _as_one_table(choices: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Lists of these keys say what goes into one table, and do not repeat the command."""
+    lists = {key: [choices[key]] for key in ("guidance", "metrics") if key in choices}
+    return choices | lists | ({"name": [",".join(map(str, choices["name"]))]} if "name" in choices else {})
 
 
 def refuse_unused(verb: str, key: str, value: Any) -> None:

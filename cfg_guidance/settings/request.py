@@ -17,6 +17,7 @@ from cfg_guidance.settings.layers import Merged, Tier
 from cfg_guidance.settings.refusals import refuse_other_than_a_folder_name
 from cfg_guidance.settings.remembered import recalled
 from cfg_guidance.settings.schema import Models
+from cfg_guidance.settings.verbs import SHOWN
 from cfg_guidance.store.folders import CLASSIFIER, LONE, RUN_PREFIX, Run
 from cfg_guidance.store.records import CheckpointRecord, ForeignFile, RunRecord
 
@@ -26,6 +27,8 @@ TRAINING_VERBS = ("train", "reproduce", "plan")
 class Request:
     def __init__(self, verb: str, keys: Keys, catalogue: Catalogue, opened: dict[str, Any]):
         """`opened` is as an Opener's."""
+        self.shown = {key: keys[key] for key in SHOWN if verb == "table" and key in keys}
+        keys = {key: value for key, value in keys.items() if key not in self.shown}
         self.verb, self.keys, self.catalogue, self.opened = verb, keys, catalogue, opened
         self.has_experiment = bool({"experiment", "name"} & keys.keys())
         usual = LONE_EXPERIMENT if keys.get("checkpoint") else DEFAULT_EXPERIMENT

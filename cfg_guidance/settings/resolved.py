@@ -10,6 +10,7 @@ from cfg_guidance.components.component import Component
 from cfg_guidance.data.options import DataChoice, DataOptions
 from cfg_guidance.models.reading import Reading
 from cfg_guidance.networks.architecture import NetworkKind
+from cfg_guidance.reporting.selection import Selection
 from cfg_guidance.runtime.fields import Section
 from cfg_guidance.runtime.spelling import flatten
 from cfg_guidance.settings.schema import Schema
@@ -50,6 +51,8 @@ class Settings(Schema):
     """Otherwise `cfg table` is for every experiment, and `cfg eval` for any images."""
     layout: TableLayout | None
     """For `cfg table`, in place of that of the newest cell."""
+    selection: Selection
+    """What `cfg table` shows."""
     other_images: DataOptions
     """For images that are not the run's own, of which its range and labels say nothing."""
     fallback_w: float | None

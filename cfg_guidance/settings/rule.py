@@ -13,6 +13,7 @@ from typing import Any
 
 from cfg_guidance.components.component import GROUPS, Component
 from cfg_guidance.data.options import DataChoice
+from cfg_guidance.reporting.selection import Selection
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.assumptions import assumed
@@ -24,7 +25,7 @@ from cfg_guidance.settings.refusals import contradictions, refuse_contradictions
 from cfg_guidance.settings.remembered import completed, recalled, with_command, without
 from cfg_guidance.settings.request import Request, experiment_of
 from cfg_guidance.settings.resolved import Settings
-from cfg_guidance.settings.schema import Schema
+from cfg_guidance.settings.schema import Schema, ShownKeys
 from cfg_guidance.settings.verbs import VERBS
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.store.folders import CLASSIFIER, Run
@@ -115,6 +116,7 @@ class RunSettings:
             resize="data.resolution" in keys,
             has_experiment=request.has_experiment,
             layout=TableLayout(**dict(schema.table)) if any(is_under(key, ["table"]) for key in keys) else None,
+            selection=Selection(**dict(ShownKeys.checked(request.shown))),
             other_images=schema.data.model_copy(update=unread),
             fallback_w=None if "w" in keys else 0,
             study_samples=schema.num_samples if "num_samples" in keys else None,
@@ -126,6 +128,8 @@ class RunSettings:
     def _groups(self) -> list[str]:
         """The components that the verb uses. A trained model brings its own."""
         listed = VERBS[self.request.verb].keys
+        if self.request.verb == "table":  # Its guidance= and metrics= only name stored results.
+            return []
         if self.request.verb == "train":  # The rule may need a classifier, and what is to be remembered is checked now.
             listed = [*listed, "guidance", *(group_of(key) or key for key in self.keys)]
         return [group for group in GROUPS if group in listed and not (self.request.checkpoint and group in OF_TRAINING)]

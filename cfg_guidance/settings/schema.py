@@ -70,6 +70,14 @@ class TableKeys(Section):
     w: Axis[Weight]
 
 
+class ShownKeys(Section):
+    """What `cfg table` is asked to show."""
+
+    w: Axis[Weight] | None = None
+    guidance: Axis[str] | None = None
+    metrics: Axis[str] | None = None
+
+
 class Models(Section):
     """Checked before the rest, since each of these has settings of its own."""
 

@@ -28,6 +28,8 @@ DRAWING = [*PLACE, "p_uncond", "checkpoint", *SAMPLING, "sample_batch", "keep_sa
 SCORING = ["extractor", "reference", "metrics"]
 TRAINING = ["data", "model", "objective", "optimizer", "train", "init", "classifier"]
 WHOLE_TABLE = [*DRAWING, "table", *TRAINING, *SCORING, *MACHINE]
+SHOWN = ["w", "guidance", "metrics"]
+"""For `cfg table`, these choose among the results."""
 OF_THE_MODEL = [
     "data",
     "model",
@@ -97,7 +99,7 @@ VERBS = {
     "table": Verb(
         "Render the results there are as tables, figures and report.html. Starts no work.",
         ["", "experiment=imagenet64"],
-        [*PLACE, "table"],
+        [*PLACE, *SHOWN, "table"],
         on_every_rank=False,
         also=["data.path"],  # So that the arguments which name a table's other commands name this one too.
     ),

@@ -3,20 +3,24 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from cfg_guidance.runtime.locks import locked
 from cfg_guidance.runtime.spelling import shareable, spell
 from cfg_guidance.store.cells import Cell, ExtractorSummary, ReferenceSummary, Sampling
-from cfg_guidance.store.records import CheckpointRecord, CodeRecord, ComponentRecord, RunRecord
+from cfg_guidance.store.records import CheckpointRecord, CodeRecord, ComponentRecord, RunRecord, TimeRecord
 
 REFERENCE_FORMAT = 1
 RUN_PREFIX, CLASSIFIER, LONE = "p_uncond_", "classifier", "pretrained"
-KEPT_BY_A_RUN = ("run.json", "checkpoints", "guides", "cells", "searches", "shards", "drawn")
+RUN_NAME = re.compile(
+    rf"((data|model|objective|optimizer|train|init)(\.[\w.]+)?=[^+]*\+)*{RUN_PREFIX}\d(\.\d+)?(e-\d+)?"
+)
+KEPT_BY_A_RUN = ("run.json", "time.json", "checkpoints", "guides", "cells", "searches", "shards", "drawn")
 
 
 def content_key(*parts: Any) -> str:
@@ -76,14 +80,20 @@ class Run:
     folder: Path
 
     @classmethod
-    def at(cls, experiment_folder: Path, p_uncond: float) -> "Run":
-        return cls(experiment_folder / f"{RUN_PREFIX}{spell(p_uncond)}")
+    def at(cls, experiment_folder: Path, p_uncond: float, varied: Mapping[str, str] = {}) -> "Run":
+        """A run of an ablation is named by its varied keys too, as in train.seed=1+p_uncond_0.1."""
+        keys = "".join(f"{key}={quote(varied[key], safe='[],')}+" for key in sorted(varied))
+        return cls(experiment_folder / f"{keys}{RUN_PREFIX}{spell(p_uncond)}")
+
+    @classmethod
+    def of_cell(cls, path: Path) -> "Run":
+        return cls(path.parents[1])
 
     @classmethod
     def all_in(cls, experiment_folder: Path) -> list["Run"]:
         """The diffusion models. Not a copy such as p_uncond_0.1.bak, whose cells would count twice."""
-        folders = sorted(experiment_folder.glob(f"{RUN_PREFIX}*"))
-        return [cls(folder) for folder in folders if re.fullmatch(rf"{RUN_PREFIX}\d(\.\d+)?(e-\d+)?", folder.name)]
+        folders = sorted(experiment_folder.glob(f"*{RUN_PREFIX}*"))
+        return [cls(folder) for folder in folders if RUN_NAME.fullmatch(folder.name)]
 
     @classmethod
     def scored_in(cls, experiment_folder: Path) -> list["Run"]:
@@ -93,11 +103,18 @@ class Run:
 
     @property
     def p_uncond(self) -> float:
-        return float(self.folder.name.removeprefix(RUN_PREFIX))
+        return float(self.folder.name.rpartition(RUN_PREFIX)[2])
+
+    @property
+    def varied(self) -> dict[str, str]:
+        """The keys of the ablation that made it, with their values as its name spells them."""
+        parts = (part.partition("=") for part in self.folder.name.split("+")[:-1])
+        return {key: unquote(value) for key, _, value in parts}
 
     @property
     def label(self) -> str:
-        return self.folder.name.replace(RUN_PREFIX, "p_uncond=")
+        own = self.folder.name.rpartition("+")[2].replace(RUN_PREFIX, "p_uncond=")
+        return " ".join([own, *(f"{key}={value}" for key, value in self.varied.items())])
 
     @property
     def classifier(self) -> "Run":
@@ -110,6 +127,13 @@ class Run:
 
     def recall(self) -> RunRecord:
         return RunRecord.read(self.record_path) if self.record_path.exists() else RunRecord()
+
+    @property
+    def time_path(self) -> Path:
+        return self.folder / "time.json"
+
+    def training_seconds(self) -> dict[int, float]:
+        return TimeRecord.read(self.time_path).seconds if self.time_path.exists() else {}
 
     def checkpoint_path(self, step: int) -> Path:
         return self.folder / "checkpoints" / f"step_{step:08d}.safetensors"

@@ -307,6 +307,13 @@ class RunRecord(Record):
         return [*self.files, *(command.keys for command in self.commands), {"data.path": self.data_path}]
 
 
+class TimeRecord(Record):
+    """It is kept apart from the checkpoints, so that equal trainings give equal files."""
+
+    seconds: dict[int, float]
+    """For each step that was saved, the time that training took to reach it, summed over the devices."""
+
+
 class CodeRecord(Record):
     """The code that each component had in the latest sweep. Cells from any other are marked."""
 

@@ -30,7 +30,7 @@ def run(runs: list[Settings]) -> None:
         _train_and_sweep(runs)
     if ranks.FIRST:
         print()
-        write_report(first.folder, TableLayout(**dict(first.table)))
+        write_report([first.folder], TableLayout(**dict(first.table)))
 
 
 def _train_and_sweep(runs: list[Settings]) -> None:
