@@ -45,7 +45,7 @@ def contents_of(folders: Sequence[Path], layout: TableLayout | None, selection: 
     if not cells and not studies:
         return None
     newest = max(cells.values(), key=lambda cell: (bool(cell.trained), cell.finished), default=None)
-    panels = split_into_panels(cells, layout or newest.layout) if newest else []
+    panels = split_into_panels(cells, layout or newest.layout, current) if newest else []
     standing = [
         each
         for panel in panels
@@ -61,7 +61,7 @@ def contents_of(folders: Sequence[Path], layout: TableLayout | None, selection: 
         experiment=experiment,
         cells=cells,
         rows=rows_of(cells, current),
-        panels=[(panel, build_tables(folder.name, panel, current)) for panel in panels],
+        panels=[(panel, build_tables(folder.name, panel)) for panel in panels],
         comparisons=compare_methods(folder.name, standing),
         claims=judge_claims(standing, suggestions),
         trained={run.label: record for run in runs if (record := run.newest_record())},

@@ -23,6 +23,8 @@ class Estimate:
     """The standard deviation over seeds, if there are several."""
     residuals: dict[int, np.ndarray] = field(default_factory=dict)
     """By seed, each sample's share of the mean's error."""
+    trainings: int = 1
+    """The number of training seeds behind it."""
 
     @classmethod
     def of(cls, cells: dict[Path, Cell], metric: str) -> Self | None:

@@ -9,7 +9,7 @@ from cfg_guidance.reporting.estimates import Estimate, decimals
 from cfg_guidance.reporting.panels import Series
 from cfg_guidance.store.cells import Z_95
 
-Verdict = Literal["holds", "fails", "undecided"]
+Verdict = Literal["holds", "fails", "undecided", "not run"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, product
 from pathlib import Path
@@ -25,6 +25,10 @@ class Series:
     column: float
     cells: dict[float, dict[Path, Cell]]
     """By rising w. The unguided cell belongs to every method."""
+    variant: str = ""
+    """The training keys that tell its runs from the panel's others, as in train.learning_rate=0.001."""
+    label: str = ""
+    """A short name for a legend, with only what tells it from the panel's other series."""
 
     @property
     def first(self) -> Cell:
@@ -79,6 +83,7 @@ class Panel:
     cells: dict[Path, Cell]
     split_by: dict[str, Any]
     """The settings in which this panel differs from the experiment's others."""
+    current: Mapping[float, CheckpointRecord] = field(default_factory=dict)
 
     @property
     def first(self) -> Cell:
@@ -99,9 +104,10 @@ class Panel:
     def columns(self) -> list[float]:
         return sorted({*self.layout.values, *map(self.column_of, self.cells.values())})
 
-    def superseded(self, current: Mapping[float, CheckpointRecord]) -> dict[float, CheckpointRecord]:
+    @property
+    def superseded(self) -> dict[float, CheckpointRecord]:
         """Of each run's newest checkpoint, those that are not the one behind these cells."""
-        newer = filter(None, (cell.superseded_by(current) for cell in self.cells.values()))
+        newer = filter(None, (cell.superseded_by(self.current) for cell in self.cells.values()))
         return {newest.recipe.p_uncond: newest for newest in newer}
 
     def column_of(self, cell: Cell) -> float:
@@ -121,7 +127,15 @@ class Panel:
             if unguided and Series(method, column, own).first.sampling.threshold is None:  # That acts at w = 0 too.
                 own[0] = unguided
             found.append(Series(method, column, dict(sorted(own.items()))))
-        return found
+        return [replace(each, label=self._label(each, found)) for each in found]
+
+    def _label(self, own: Series, series: list[Series]) -> str:
+        parts = []
+        if len({each.column for each in series}) > 1:
+            parts.append(f"{self.layout.columns} = {spell(own.column)}")
+        if len({each.method for each in series}) > 1:
+            parts.append(own.method)
+        return ", ".join(parts) or own.method
 
     @cached_property
     def _seeds(self) -> dict[Place, dict[Path, Cell]]:
@@ -147,7 +161,9 @@ def _layout_for(cell: Cell, layout: TableLayout) -> TableLayout:
     return TableLayout(columns="T", values=[], w=layout.w if layout.columns == "T" else cell.layout.w)
 
 
-def split_into_panels(cells: dict[Path, Cell], layout: TableLayout) -> list[Panel]:
+def split_into_panels(
+    cells: dict[Path, Cell], layout: TableLayout, current: Mapping[float, CheckpointRecord] = {}
+) -> list[Panel]:
     """The longest trained first, then the fullest."""
     # A run that was trained twice to one step, on a GPU, has two sets of weights under one protocol.
     trainings: dict[tuple[str, int], list[str]] = defaultdict(list)
@@ -172,6 +188,7 @@ def split_into_panels(cells: dict[Path, Cell], layout: TableLayout) -> list[Pane
             _layout_for(list(members.values())[-1], layout),
             members,
             {key: protocol[key] for key in differing if key in protocol},
+            current,
         )
         for protocol, members in groups.values()
     ]

@@ -11,7 +11,6 @@ from cfg_guidance.reporting.paper import Paper, paper_beside
 from cfg_guidance.reporting.published import published_beside, published_cell
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import PLAIN, Cell, MetricRecord, Scores
-from cfg_guidance.store.records import CheckpointRecord
 
 MISSING = "-"
 
@@ -62,6 +61,8 @@ class Table:
     sections: list[RowGroup]
     """Groups of rows, with a rule between them."""
     notes: list[str]
+    label: str = ""
+    """A slug that names it in LaTeX."""
 
     @property
     def spans(self) -> list[int]:
@@ -70,7 +71,7 @@ class Table:
         return [max(1, *map(len, column)) for column in zip(*rows, strict=True)]
 
 
-def build_tables(name: str, panel: Panel, current: dict[float, CheckpointRecord]) -> list[Table]:
+def build_tables(name: str, panel: Panel) -> list[Table]:
     """The paper's table, then one of the metrics that it leaves out, and one of any from `metrics=`."""
     header, columns = _measured(panel, PAPERS_METRICS)
     baselines = []
@@ -85,7 +86,7 @@ def build_tables(name: str, panel: Panel, current: dict[float, CheckpointRecord]
             if figure := getattr(published, metric.key):
                 header.append(f"Published {metric.label}")
                 columns.append(_column(panel, {place: Estimate(figure)} if place else {}, metric._replace(best=None)))
-    notes = panel_notes(panel, superseded := panel.superseded(current))
+    notes = panel_notes(panel, superseded := panel.superseded)
     if superseded:
         name += f" (not the current weights: step {panel.first.step:,})"
     other_header, other_columns = _measured(panel, [*OTHER_METRICS, COST])
