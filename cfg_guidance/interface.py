@@ -64,13 +64,15 @@ def table(**keys: Any) -> None:
     _execute(_command("table", keys))
 
 
-def results(folder: str | Path) -> list[dict[str, Any]]:
-    """A dict for each cell of an experiment's folder, such as runs/digits, with the columns of table.csv."""
+def results(folder: str | Path, *others: str | Path) -> list[dict[str, Any]]:
+    """A dict for each cell of one folder of runs or more, such as runs/digits, with the columns of table.csv."""
     from cfg_guidance.reporting.results import read_results, rows_of
 
-    if not Run.scored_in(folder := absolute(folder)):
-        raise UserError(f"{folder} holds no runs. Name an experiment's folder, such as runs/digits")
-    return rows_of(*read_results(folder))
+    folders = list(dict.fromkeys(map(absolute, [folder, *others])))
+    for each in folders:
+        if not Run.scored_in(each):
+            raise UserError(f"{each} holds no runs. Name an experiment's folder, such as runs/digits")
+    return rows_of(*read_results(*folders))
 
 
 def load(checkpoint: str | Path, **keys: Any) -> "LoadedModel":

@@ -9,10 +9,13 @@ import numpy as np
 from helpers import recipe_for, settings_for
 from PIL import Image
 
+from cfg_guidance.runtime.spelling import is_under
 from cfg_guidance.store.cells import Cell, ExtractorSummary, ReferenceSummary, Sampling, Scores
+from cfg_guidance.store.folders import Run, content_key
 
 INCEPTION = ExtractorSummary(name="Inception", digest="6726825d", standard=True, choice="inception")
 OTHER = ExtractorSummary(name="small classifier 12345678", digest="12345678", standard=False, choice="classifier")
+VARIED = ["train", "model", "objective", "optimizer"]
 MINUTES = itertools.count()
 
 
@@ -21,22 +24,28 @@ def _protocol(line):
     return settings_for(f"sampler=ancestral {line}"), recipe_for(line, classes=1000)
 
 
-def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights="a", name=None, noise=None, cost=2):
-    """A made-up result under the protocol that `line` gives, on all of ImageNet unless `data` says otherwise."""
+def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights=None, name=None, noise=None, cost=2):
+    """A made-up result under the protocol that `line` gives, on all of ImageNet unless `data` says otherwise.
+
+    The line's training keys name its run, as in an ablation. Each recipe and step has weights of its own by default.
+    """
     settings, recipe = _protocol(line)
     summary = recipe.data.model_copy(update={"images": 1_281_167} | (data or {}))
     shared = {"guidance": settings.components["guidance"].record, "num_samples": settings.num_samples}
     shared["sampler"] = settings.components["sampler"].record
     margin = noise and 1.96 * float(np.linalg.norm(noise))
     minute = next(MINUTES)
-    path = Path("runs", name or settings.name, f"p_uncond_{recipe.p_uncond}", "cells", f"w{w}_{minute:016}.json")
+    typed = dict(word.split("=", 1) for word in line.split())
+    varied = {key: typed[key] for key in typed if is_under(key, VARIED) and key != "train.steps"}
+    run = Run.at(Path("runs", name or settings.name), recipe.p_uncond, varied)
+    path = run.folder / "cells" / f"w{w}_{minute:016}.json"
     Cell(
         experiment=settings.experiment,
         paper_table=settings.paper_table,
         layout=dict(settings.table),
         recipe=recipe.model_copy(update={"data": summary}),
         step=settings.train.steps,
-        weights_digest=weights,
+        weights_digest=weights or content_key(recipe.as_keys(), settings.train.steps),
         sampling=Sampling(**shared, w=w, T=settings.T[0], seed=settings.seed[0], precision="bf16"),
         extractor=extractor,
         reference=ReferenceSummary(digest=summary.digest, description="all of it", recipe="area"),
@@ -62,3 +71,9 @@ def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weight
     ).write(path)
     np.savez(path.with_suffix(".npz"), fid=noise or [], inception_score=noise or [])
     Image.new("L", (16, 8)).save(path.with_suffix(".png"))
+    return path
+
+
+def prose(output):
+    """What was printed, without the folding of its lines."""
+    return " ".join(output.split())

@@ -58,9 +58,9 @@ def copy_example(group, name):
     [
         ("guidance", "ramp", "guidance.power", "| ramp, power=1 |"),
         ("sampler", "dpm2m", "sampler._code_", "dpm2m sampler"),
-        ("model", "transformer", "model.depth", "Trained with model=transformer, patch=2"),
-        ("objective", "flow", "objective.spread", "Trained with objective=flow, spread=1.5"),
-        ("optimizer", "adamw", "optimizer.betas", "Trained with optimizer=adamw"),
+        ("model", "transformer", "model.depth", "Training used model=transformer, patch=2"),
+        ("objective", "flow", "objective.spread", "Training used objective=flow, spread=1.5"),
+        ("optimizer", "adamw", "optimizer.betas", "Training used optimizer=adamw"),
         ("metrics", "kid", "kid", "| Model | KID, degree=3 (↓) |"),
     ],
 )

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import NormalDist
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from cfg_guidance.reporting.estimates import Estimate, decimals
 from cfg_guidance.reporting.panels import Series
-from cfg_guidance.store.cells import Z_95
 
 Verdict = Literal["holds", "fails", "undecided", "not run"]
 
@@ -17,75 +15,106 @@ class Check:
     """A claim says that `gap` is positive."""
 
     text: str
+    """A sentence that gives the numbers."""
     gap: Estimate
     needed: bool = True
     """Whether it must be clearly so. Otherwise it is enough that it is not clearly negative."""
-    against: Verdict = "fails"
 
     @classmethod
-    def lower(cls, name: str, low: Estimate, other: str, high: Estimate, *, needed: bool = True) -> Self:
-        gap = Estimate.sum([(1, high), (-1, low)])
-        return cls(f"{name} is {low.mean:.2f}, and {other} {high.mean:.2f}: the first is {_shown(gap)}", gap, needed)
+    def lower(cls, what: str, own: tuple[Estimate, str], other: tuple[Estimate, str], *, needed: bool = True) -> Self:
+        """The claim is that `own` is the lower. Each estimate comes with where it is, such as "at w=0.1"."""
+        gap = Estimate.sum([(1, other[0]), (-1, own[0])])
+        return cls(_compared(what, own, other, gap), gap, needed)
 
     @classmethod
-    def on_the_whole(cls, name: str, other: str, gaps: dict[float, Estimate]) -> list[Self]:
-        """The gaps' mean, weighted by their precision. One that is clearly the other way leaves it undecided."""
-        weights = [(gap.margin or 1) ** -2 for gap in gaps.values()]
-        mean = Estimate.sum([(weight / sum(weights), gap) for weight, gap in zip(weights, gaps.values(), strict=True)])
-        whole = cls(f"{name} against that {other}, over {len(gaps)} points: {_shown(mean)}", mean)
-        return [
-            whole,
-            *(
-                cls(f"At IS {at:.2f} the curves cross: {_shown(gap)}", gap, False, "undecided")
-                for at, gap in gaps.items()
-            ),
-        ]
+    def higher(cls, what: str, own: tuple[Estimate, str], other: tuple[Estimate, str], *, needed: bool = True) -> Self:
+        gap = Estimate.sum([(1, own[0]), (-1, other[0])])
+        return cls(_compared(what, own, other, gap), gap, needed)
+
+    @property
+    def is_clear(self) -> bool:
+        return self.gap.margin is not None and self.gap.mean > self.gap.margin
 
 
 def judge(checks: list[Check], *, complete: bool) -> tuple[Verdict, list[str]]:
-    """With the evidence: each needed check, and any other that speaks against the claim."""
+    """With the evidence: each needed check, and the strongest of the others if that speaks against the claim."""
+    if not checks:
+        return "not run", []
     # Any one check can fail a claim, so for that each interval is widened by their number (Bonferroni).
-    wider = NormalDist().inv_cdf(1 - 0.025 / max(len(checks), 1)) / Z_95
-    verdicts: set[Verdict] = set() if complete else {"undecided"}
+    margins = [check.gap.margin_at(1 - 0.05 / len(checks)) for check in checks]
+    against = [each for each, own in zip(checks, margins, strict=True) if own is not None and each.gap.mean < -own]
+    strongest = min((check for check in against if not check.needed), key=lambda check: check.gap.mean, default=None)
     evidence = []
-    for check in checks:
-        gap, margin = check.gap.mean, check.gap.margin
-        if margin is not None and gap < -wider * margin:
-            verdicts.add(check.against)
-            evidence.append(f"{check.text}, against the claim.")
-        elif check.needed:
-            clear = margin is not None and gap > margin
-            doubt = "with no interval" if margin is None else "too close to call"
-            verdicts.add("holds" if clear else "undecided")
-            evidence.append(f"{check.text}, {'as claimed' if clear else doubt}.")
-    return next((each for each in ("fails", "undecided") if each in verdicts), "holds"), evidence
+    for check in (check for check in checks if check.needed or check is strongest):
+        if check in against:
+            evidence.append(f"{check.text}. That goes against the claim.")
+        elif check.is_clear:
+            evidence.append(f"{check.text}, as claimed.")
+        elif check.gap.margin is None:
+            evidence.append(f"{check.text}. N is too small to say whether that is noise.")
+        else:
+            evidence.append(f"{check.text}. That is too close to call.")
+    if against:
+        return "fails", evidence
+    return "holds" if complete and all(check.is_clear for check in checks if check.needed) else "undecided", evidence
 
 
-def frontier_gaps(better: Series, worse: Series) -> dict[float, Estimate]:
-    """By IS, how much higher `worse` has its FID, at each point of either curve that lies within the other.
+def frontier_checks(better: Series, better_name: str, worse: Series, worse_name: str) -> list[Check]:
+    """That at equal IS `worse` has the higher FID: on average, and without the curves' clearly crossing.
 
-    Both curves give points, because a chord lies above a convex curve and would count against it alone.
+    A chord lies above a convex curve. So both curves give points to the average, where that error cancels. Only a
+    point of `better` above a chord of `worse` shows a crossing, since the reverse may be the chord's own error.
     """
-    gaps = {}
-    for sign, points, line in [(1, worse, better), (-1, better, worse)]:
-        scores = line.curve("inception_score")
-        for w, score in points.curve("inception_score").items():
-            for a, b in pairwise(scores):
-                rise = Estimate.sum([(1, scores[b]), (-1, scores[a])])
-                if scores[a].mean <= score.mean <= scores[b].mean and rise.mean > (rise.margin or 0):
-                    t, slope = (
-                        (score.mean - scores[a].mean) / rise.mean,
-                        (line.fid[b].mean - line.fid[a].mean) / rise.mean,
-                    )
-                    fids = [(1, points.fid[w]), (t - 1, line.fid[a]), (-t, line.fid[b])]
-                    # These sum to zero, and bring in the error of IS by the slope of the curve.
-                    shift = [(-slope, score), (slope * (1 - t), scores[a]), (slope * t, scores[b])]
-                    gaps[score.mean] = Estimate.sum([(sign * factor, each) for factor, each in fids + shift])
-                    break
-    return gaps
+    above, below = _heights(worse, better), _heights(better, worse)
+    signed = [(1, each) for each in above] + [(-1, each) for each in below]
+    if not signed:
+        return []
+    # The spread of a few trainings is too unsteady to weigh by.
+    weights = [(each.height.sampling_margin or 1) ** -2 for _, each in signed]
+    terms = [(sign * own / sum(weights), each.height) for own, (sign, each) in zip(weights, signed, strict=True)]
+    mean = Estimate.sum(terms)
+    points = f"on average over {len(signed)} points of the two curves" if len(signed) > 1 else "at one point"
+    side, pair = "higher" if mean.mean >= 0 else "lower", f"with {worse_name} than with {better_name}"
+    checks = [Check(f"At equal IS, FID is {_size(mean)} {side} {pair}, {points}", mean)]
+    for score, height in below:
+        text = f"The curves cross: at IS {score:.2f}, FID is {_size(height)} lower {pair}"
+        checks.append(Check(text, Estimate.sum([(-1, height)]), needed=False))
+    return checks
 
 
-def _shown(gap: Estimate) -> str:
-    digits = max(2, decimals(gap.margin) - 1)
-    margin = "" if gap.margin is None else f" ± {gap.margin:.{digits}f}"
-    return f"{'lower' if gap.mean >= 0 else 'higher'} by {abs(gap.mean):.{digits}f}{margin}"
+class Height(NamedTuple):
+    inception_score: float
+    height: Estimate
+
+
+def _heights(points: Series, line: Series) -> list[Height]:
+    """How far the FID of each point lies above that of the other curve at the same IS, where that curve reaches."""
+    scores, found = line.curve("inception_score"), []
+    rises = {(a, b): Estimate.sum([(1, scores[b]), (-1, scores[a])]) for a, b in pairwise(scores)}
+    for w, score in points.curve("inception_score").items():
+        for (a, b), rise in rises.items():
+            if scores[a].mean <= score.mean <= scores[b].mean and rise.mean > (rise.sampling_margin or 0):
+                t, slope = (score.mean - scores[a].mean) / rise.mean, (line.fid[b].mean - line.fid[a].mean) / rise.mean
+                fids = [(1, points.fid[w]), (t - 1, line.fid[a]), (-t, line.fid[b])]
+                # These sum to zero, and bring in the error of IS by the slope of the curve.
+                shift = [(-slope, score), (slope * (1 - t), scores[a]), (slope * t, scores[b])]
+                found.append(Height(score.mean, Estimate.sum(fids + shift)))
+                break
+    return found
+
+
+def _compared(what: str, own: tuple[Estimate, str], other: tuple[Estimate, str], gap: Estimate) -> str:
+    digits, side = _digits(gap), "lower" if own[0].mean <= other[0].mean else "higher"
+    return (
+        f"{what} is {own[0].mean:.{digits}f} {own[1]}, which is {_size(gap)} {side} than the "
+        f"{other[0].mean:.{digits}f} {other[1]}"
+    )
+
+
+def _digits(gap: Estimate) -> int:
+    return max(2, decimals(gap.margin) - 1)
+
+
+def _size(gap: Estimate) -> str:
+    margin = "" if gap.margin is None else f" ± {gap.margin:.{_digits(gap)}f}"
+    return f"{abs(gap.mean):.{_digits(gap)}f}{margin}"

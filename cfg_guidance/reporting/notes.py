@@ -1,26 +1,47 @@
 """What stands under a table: the protocol, and all that limits what its numbers mean."""
 
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from cfg_guidance.reporting.estimates import Estimate
+from cfg_guidance.reporting.metrics import Metric
 from cfg_guidance.reporting.panels import Panel
 from cfg_guidance.reporting.paper import departures, other_parts, paper_beside, warm_start
 from cfg_guidance.reporting.published import published_beside, published_notes
+from cfg_guidance.reporting.variants import as_typed, folder_of, is_training_key, varying
 from cfg_guidance.runtime.spelling import spell
-from cfg_guidance.store.cells import ExtractorSummary, ReferenceSummary, Scores
-from cfg_guidance.store.records import CheckpointRecord
+from cfg_guidance.store.cells import Cell, ExtractorSummary, ReferenceSummary, Scores
 
 TIED = "†"
+COST_NOTE = (
+    "Cost is the operations behind one image, in passes of the model. A classifier's gradient counts as two passes "
+    "of the classifier."
+)
+SAMPLING_NOISE_NOTE = "± is a 95% interval for sampling noise. It does not cover the noise of training."
+MOST_NAMED = 4
+
+
+def in_words(items: Sequence[object]) -> str:
+    """As in "a, b and c"."""
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def score_notes(scores: Scores, extractor: ExtractorSummary, reference: ReferenceSummary) -> list[str]:
+    """For one set of scores."""
+    notes = scoring_notes(scores, extractor, reference)
+    return notes if scores.no_margin_because else [*notes, SAMPLING_NOISE_NOTE]
+
+
+def scoring_notes(scores: Scores, extractor: ExtractorSummary, reference: ReferenceSummary) -> list[str]:
     floor = "It has too few images to show what real ones score at this N."
     if scores.fid_floor is not None:
         floor = f"Real images score FID {scores.fid_floor:.2f} at this N."
-    notes = [f"Reference: {reference.description}. {floor}"]
+    notes = [f"The reference is {reference.description}. {floor}"]
     if scores.no_margin_because:
-        notes.append(f"No intervals, since N is too small for honest ones: {scores.no_margin_because}.")
-    else:
-        notes.append("± is a 95% interval for sampling noise, not for the noise of training.")
+        notes.append(f"There are no intervals, since N is too small for honest ones: {scores.no_margin_because}.")
     if scores.no_inception_score_because:
-        notes.append(f"No IS, since {scores.no_inception_score_because}.")
+        notes.append(f"There is no IS, since {scores.no_inception_score_because}.")
     if not extractor.standard:
         notes.append("These scores are not the standard Inception network's, and do not compare with published FIDs.")
     return notes
@@ -28,53 +49,144 @@ def score_notes(scores: Scores, extractor: ExtractorSummary, reference: Referenc
 
 def recipe_notes(reference: ReferenceSummary, recipe: str) -> list[str]:
     """`recipe` is that of the images behind the samples."""
-    differs = reference.recipe != recipe
-    return [f"Departure: the reference's resize recipe is {reference.recipe}, the data's {recipe}."] * differs
+    if reference.recipe == recipe:
+        return []
+    return [f"Departure: the reference's resize recipe is {reference.recipe}, the data's {recipe}."]
 
 
-def panel_notes(panel: Panel, superseded: dict[float, CheckpointRecord]) -> list[str]:
-    """`superseded` has the newest checkpoint of each run that has moved on from these cells."""
-    cell, cells = panel.first, panel.cells.values()
-    sampling, recipe = cell.sampling, cell.trained
-    fixed = "T" if panel.layout.columns == "p_uncond" else "p_uncond"
-    column = f"{fixed}={spell(cell.protocol()[fixed])}, " if recipe else ""
-    seeds = sorted({each.sampling.seed for each in cells})
-    variance = "" if sampling.v is None else f" (v={spell(sampling.v)})"
-    notes = [
-        f"Trained on {recipe.data.describe()} for {cell.step:,} steps of {recipe.train.batch_size:,}."
-        if recipe
-        else f"The model is {cell.recipe.label}, as it is in that file or folder.",
-        f"N={sampling.num_samples:,} samples a cell, {column}{sampling.sampler_label} sampler{variance}, "
-        f"{'no clipping, ' * (not sampling.clip)}{sampling.precision}, seed {', '.join(map(str, seeds))}.",
-        *([f"Latents are decoded by {sampling.vae.name}."] if sampling.vae else []),
-        *score_notes(cell.scores, cell.extractor, cell.reference),
-    ]
-    if recipe and (parts := other_parts(recipe)):
-        notes.append(f"Trained with {'; '.join(parts)}.")
-    if any(each.sampling.older_code for each in cells):
+def reading_notes(columns: Sequence[tuple[Metric, Sequence[Estimate | None]]]) -> list[str]:
+    """What the marks in these columns mean, and which noise their intervals cover."""
+    estimates = [each for _, column in columns for each in column if each]
+    seeds = {each.training_seeds for each in estimates}
+    is_repeated, notes = any(len(each) > 1 for each in seeds), []
+    if is_repeated and len(seeds) == 1:
+        (shared,) = seeds
+        notes.append(f"Each value is the mean over {len(shared)} training seeds, and sd is their standard deviation.")
+    elif len(seeds) > 1:
+        mean = " A value is the mean over its own, and sd is their standard deviation." if is_repeated else ""
+        notes.append(f"The values are not all from the same training seeds, so a column says which each has.{mean}")
+    if any(each.trainings == 1 and each.spread is not None for each in estimates):
+        notes.append("A value from one training that has an sd is the mean over its sampling seeds, and sd is theirs.")
+
+    with_margin = {each.trainings > 1 for each in estimates if each.margin is not None}
+    if with_margin == {False}:
+        notes.append(SAMPLING_NOISE_NOTE)
+    elif with_margin:
+        single = " For a value from one training, it covers sampling noise alone." if False in with_margin else ""
+        notes.append(f"± is a 95% interval for the noise of both sampling and training.{single}")
+
+    ranked = [(best, column) for metric, column in columns if (best := metric.best_of(filter(None, column)))]
+    if any(best.margin is not None for best, _ in ranked):
+        notes.append(
+            f"Bold is the best of its column, and {TIED} is tied with it: their difference is within its own 95% "
+            "interval, which leaves out the noise that they share."
+        )
+    elif ranked:
+        notes.append("Bold is the best of its column.")
+    is_lost = (each and each is not best and each.tied_with(best) is None for best, own in ranked for each in own)
+    if any(is_lost):
+        notes.append("Some ties cannot be judged, since a cell's .npz file is missing or damaged.")
+    return notes
+
+
+def sampling_note(cells: Collection[Cell], fixed: str) -> str:
+    """`fixed` are further keys that the cells share."""
+    sampling, seeds = next(iter(cells)).sampling, sorted({cell.sampling.seed for cell in cells})
+    details = [f"v={spell(sampling.v)}" if sampling.v is not None else "", fixed]
+    details += ["" if sampling.clip else "no clipping", sampling.precision]
+    return (
+        f"Each cell has N={sampling.num_samples:,} samples from the {sampling.sampler_label} sampler "
+        f"({', '.join(filter(None, details))}), with sampling seed{'s' if len(seeds) > 1 else ''} {in_words(seeds)}."
+    )
+
+
+def panel_notes(panel: Panel) -> list[str]:
+    cell, firsts = panel.first, [each.first for each in panel.series()]
+    sampling = cell.sampling
+    has_one_T = len({each.sampling.T for each in firsts}) == 1
+    notes = _model_notes(panel, firsts)
+    notes.append(sampling_note(panel.cells.values(), f"T={sampling.T}" if has_one_T else ""))
+    if sampling.vae:
+        notes.append(f"Latents are decoded by {sampling.vae.name}.")
+    notes += scoring_notes(cell.scores, cell.extractor, cell.reference)
+    if any(each.sampling.older_code for each in firsts):
         notes.append("Rows marked (older code) are from code that has since been changed.")
     if sampling.class_shares == "data":
         notes.append("Each class is sampled as often as it is in the training data.")
     elif cell.uneven_data:
         notes.append("Every class is sampled equally often, though the data's are unequal. FID counts that difference.")
-    if not cell.scores.no_margin_because:
-        notes.append(f"{TIED} is tied with the best: their difference, on shared noise, is within its 95% interval.")
-        if lost := sorted({w for (_, w, _), estimate in panel.estimates("fid").items() if not estimate.residuals}):
-            notes.append(f"Ties cannot be judged for w={spell(lost)}: a cell's .npz file is missing or damaged.")
-    if len(seeds) > 1:
-        notes.append("A cell with (sd) is the mean and standard deviation over its seeds; the others have one seed.")
-    if (init := cell.recipe.init) and not cell.paper_table:
-        notes.append(f"Departure from the paper: {warm_start(init)}.")
-    notes += recipe_notes(cell.reference, recipe.data.resizing) if recipe else []
-    for p_uncond, newest in sorted(superseded.items()):
-        since = f"has since been trained to step {newest.step:,}"
-        now = since if newest.step > cell.step else f"now has other weights, at step {newest.step:,}"
-        notes.append(f"p_uncond={spell(p_uncond)} {now}.")
+    if copies := sum(cells.copies for cells in panel.places.values()):
+        notes.append(f"Copies of one measurement count once, so {copies:,} of the cells in table.csv are left out.")
+    if cell.trained:
+        notes += recipe_notes(cell.reference, cell.trained.data.resizing)
+    return notes + _superseded_notes(panel) + _departure_notes(panel, firsts)
+
+
+def folder_notes(panels: list[Panel], names: list[str]) -> list[str]:
+    """For each of the compared folders that the main table lacks, why it does."""
+    main, notes = panels[0], []
+    folders = [{folder_of(path).name for path in panel.cells} for panel in panels]
+    for name in (name for name in names if name not in folders[0]):
+        other = next((panel for panel, own in zip(panels, folders, strict=True) if name in own), None)
+        if not other:
+            notes.append(f"{name} is not in this table, since it has no sweep with the rows that were chosen.")
+            continue
+        ours, theirs = main.first.footing(), other.first.footing()
+        keys = [key for key in varying([ours, theirs]) if not is_training_key(key) and key != main.layout.columns]
+        keys = [key for key in keys if key not in ("model_code", "extractor.digest")][:MOST_NAMED]
+        if other.superseded or not keys:
+            reason = "its scores are not of the same kind of weights: those of each run's newest checkpoint"
+        elif bool(main.first.trained) != bool(other.first.trained):
+            reason = "only one of the two is a model that was trained here"
+        else:
+            reason = f"it has {as_typed(theirs, keys)}, where this table has {as_typed(ours, keys)}"
+        if main.first.yardstick != other.first.yardstick:
+            reason += ". Scores compare only if they have the same extractor, reference and N"
+        notes.append(f"{name} has a table of its own, since {reason}.")
+    return notes
+
+
+def _model_notes(panel: Panel, firsts: list[Cell]) -> list[str]:
+    if not (recipe := panel.first.trained):
+        return [f"The model is {panel.first.recipe.label}, as it is in that file or folder."]
+    recipes = [each.trained for each in firsts if each.trained]
+    steps = {each.step for each in firsts}
+    note = f"The {'model was' if len({each.weights_digest for each in panel.cells.values()}) == 1 else 'models were'}"
+    note += f" trained on {recipe.data.describe()}"
+    if len(steps) == 1:
+        note += f" for {panel.first.step:,} steps"
+    shared = [f"batches of {recipe.train.batch_size:,}"] if len({own.train.batch_size for own in recipes}) == 1 else []
+    if len({own.p_uncond for own in recipes}) == 1:
+        shared.append(f"p_uncond={spell(recipe.p_uncond)}")
+    notes = [f"{note}, with {in_words(shared)}." if shared else f"{note}."]
+    parts = [other_parts(own) for own in recipes]
+    if common := [part for part in parts[0] if all(part in own for own in parts)]:
+        notes.append(f"Training used {'; '.join(common)}.")
+    if len(steps) > 1:
+        notes.append("The runs were trained for different numbers of steps. Only those of equal steps are averaged.")
+    return notes
+
+
+def _superseded_notes(panel: Panel) -> list[str]:
+    runs = defaultdict(list)
+    for run, newest in panel.superseded.items():
+        since = f"since been trained to step {newest.step:,}"
+        runs[since if newest.step > panel.first.step else f"other weights now, at step {newest.step:,}"].append(run)
+    return [
+        f"The run {own[0].label} has {change}." if len(own) == 1 else f"{len(own):,} of these runs have {change}."
+        for change, own in runs.items()
+    ]
+
+
+def _departure_notes(panel: Panel, firsts: list[Cell]) -> list[str]:
+    notes, number = [], panel.first.paper_table
     if paper_beside(panel):
-        notes.append(f"The paper's figures and baselines are from its Table {cell.paper_table}, not measured here.")
+        notes.append(f"The paper's figures and baselines are from its Table {number}, not measured here.")
     if published := published_beside(panel):
         notes += published_notes(panel, published)
-    if number := cell.paper_table:
-        found = dict.fromkeys(departure for each in cells for departure in departures(each, number))
-        notes += [f"Departure from the paper: {each}." for each in found] or ["No departure from the paper's protocol."]
-    return notes
+    if number:
+        found = dict.fromkeys(departure for each in firsts for departure in departures(each, number))
+    else:
+        found = dict.fromkeys(warm_start(each.recipe.init) for each in firsts if each.recipe.init)
+    notes += [f"Departure from the paper: {each}." for each in found]
+    return notes if found or not number else [*notes, "There is no departure from the paper's protocol."]

@@ -1,6 +1,5 @@
 """What is stored about samples and their scores."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,15 +7,7 @@ from pydantic import Field
 
 from cfg_guidance.runtime.fields import Section
 from cfg_guidance.runtime.spelling import flatten, spell
-from cfg_guidance.store.records import (
-    FIRST_VERSION,
-    CheckpointRecord,
-    ComponentRecord,
-    LoneModel,
-    Recipe,
-    Record,
-    WeightsSummary,
-)
+from cfg_guidance.store.records import FIRST_VERSION, ComponentRecord, LoneModel, Recipe, Record, WeightsSummary
 
 Z_95 = 1.959964
 """Standard errors in half of a 95% interval."""
@@ -174,6 +165,9 @@ class Scores(Section):
     fid_floor: float | None
     """The FID of as many real images."""
 
+    def margin_of(self, metric: str) -> float | None:
+        return {"fid": self.fid_margin, "inception_score": self.inception_score_margin}.get(metric)
+
     def columns(self) -> dict[str, Any]:
         """Under the short names that CSV and JSON output use."""
         return {
@@ -236,6 +230,11 @@ class Cell(Record):
         return self.recipe if isinstance(self.recipe, Recipe) else None
 
     @property
+    def training_seed(self) -> int:
+        """A lone model is one training, whatever its seed was."""
+        return self.recipe.train.seed if isinstance(self.recipe, Recipe) else 0
+
+    @property
     def weights_label(self) -> str:
         return f"{self.recipe.label}, step {self.step:,}" if self.trained else self.recipe.label
 
@@ -248,11 +247,6 @@ class Cell(Record):
 
     def codes(self) -> dict[str, str]:
         return codes_behind(self.sampling, self.recipe)
-
-    def superseded_by(self, current: Mapping[float, CheckpointRecord]) -> CheckpointRecord | None:
-        """Its run's newest checkpoint, if that has other weights."""
-        newest = current.get(self.trained.p_uncond) if self.trained else None
-        return newest if newest and newest.weights_digest != self.weights_digest else None
 
     @property
     def yardstick(self) -> tuple[str, str, int]:

@@ -3,18 +3,38 @@
 from pathlib import Path
 
 from cfg_guidance.errors import UserError
+from cfg_guidance.reporting.choosing import NothingMatches
 from cfg_guidance.reporting.report import write_report
+from cfg_guidance.runtime.console import say
 from cfg_guidance.settings.refusals import refuse_other_than_a_folder_name
 from cfg_guidance.settings.resolved import Settings
 
 
 def run(runs: list[Settings]) -> None:
     (settings,) = runs
-    each_alone = [[folder] for folder in sorted(settings.runs_dir.glob("*/"))]
-    reports = [_named(settings)] if settings.has_experiment else each_alone
-    if not sum(write_report(folders, settings.layout, settings.selection) for folders in reports):
-        where = settings.folder if settings.has_experiment else settings.runs_dir
-        raise UserError(f"{where} has no results yet. Run `cfg reproduce`, or `cfg train` and then `cfg sweep`")
+    if not settings.has_experiment:
+        return _each_alone(settings)
+    if not write_report(_named(settings), settings.layout, settings.selection):
+        raise _no_results(settings.folder)
+    return None
+
+
+def _each_alone(settings: Settings) -> None:
+    """A folder that lacks the chosen rows is passed over, as long as another has them."""
+    written, unmatched = 0, []
+    for folder in sorted(settings.runs_dir.glob("*/")):
+        try:
+            written += write_report([folder], settings.layout, settings.selection)
+        except NothingMatches as error:
+            unmatched.append(str(error))
+    if not written:
+        raise UserError(". ".join(unmatched)) if unmatched else _no_results(settings.runs_dir)
+    for reason in unmatched:
+        say(f"{reason}. Its tables were left as they were.")
+
+
+def _no_results(folder: Path) -> UserError:
+    return UserError(f"{folder} has no results yet. Run `cfg reproduce`, or `cfg train` and then `cfg sweep`")
 
 
 def _named(settings: Settings) -> list[Path]:

@@ -114,7 +114,7 @@ def test_rules_and_metrics_with_one_title_stay_apart_and_a_metric_spoils_no_othe
     write({f"guidance/{name}.yaml": f"_target_: {name}.rule\n_title_: classifier-free" for name in ("own", "weak")})
     write({"metrics/cost.yaml": "_target_: m.m\n_title_: FID"})
     cfg("sweep --config-dir mine guidance=cfg,own,weak metrics=cost w=1,2")
-    assert "(sd" not in cfg("table name=digits").out
+    assert "FID sd" not in cfg("table name=digits").out
     assert len({row["method"] for row in table_rows()}) == 3
     assert {(row["cost"], row["metrics.cost"], float(row["recall"]) > 0) for row in table_rows()} == {
         ("12.0", "0.0", True)

@@ -122,7 +122,7 @@ def test_a_sweep_finds_the_data_that_train_was_given(cfg):
     assert "Data: images" in cfg(f"train {TINY} p_uncond=0.2 T=2").out
     shutil.rmtree("runs/cache")
     assert cfg("sweep w=1").out.count("T=2 seed") == 2
-    assert "Trained on images (8 images, 2 classes, 8 px)" in cfg("table").out
+    assert "trained on images (8 images, 2 classes, 8 px)" in cfg("table").out
 
 
 def test_a_sweep_takes_its_rows_from_the_table_that_train_was_given(cfg, trained):
@@ -160,7 +160,7 @@ def test_standard_weights_download_once_and_give_an_unlabelled_score(cfg, served
     assert "Downloading" in cfg("sweep w=1").out
     served_weights.unlink()
     assert "done before" in cfg("sweep w=1").out
-    assert "FID and IS by Inception\n" in cfg("table").out
+    assert ", scored by Inception\n" in cfg("table").out
 
     with Path("torch_home/hub/checkpoints/weights.pth").open("ab") as file:
         file.write(b"x")

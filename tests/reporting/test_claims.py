@@ -10,10 +10,10 @@ from cells import write_cell
 from helpers import TINY, all_settings, table_rows
 
 from cfg_guidance.reporting.claims import judge_claims
-from cfg_guidance.reporting.panels import split_into_panels
+from cfg_guidance.reporting.contents import contents_of
 from cfg_guidance.reporting.paper import CONFIGS
+from cfg_guidance.reporting.selection import EVERYTHING
 from cfg_guidance.reporting.suggestions import Suggestions
-from cfg_guidance.store.folders import Run
 
 SMALL_W, IS_RISES, HALF, STEPS, CLASSIFIER = range(5)
 PAPER = list(csv.DictReader((CONFIGS / "paper_tables.csv").read_text().splitlines()))
@@ -42,11 +42,9 @@ def paper(table, change=lambda cell: {}, error=0.003):
 
 
 def claims():
-    cells = {path: cell for run in Run.all_in(Path("runs/digits")) for path, cell in run.cells().items()}
-    panels = split_into_panels(cells, next(iter(cells.values())).layout) if cells else []
-    return judge_claims(
-        [series for panel in panels for series in panel.series()], Suggestions({"experiment": "digits"}, set())
-    )
+    folder = Path("runs/digits").absolute()
+    contents = contents_of([folder], None, EVERYTHING)
+    return contents.claims if contents else judge_claims([], Suggestions(folder, "digits"))
 
 
 def verdicts(found):
@@ -55,18 +53,20 @@ def verdicts(found):
 
 def test_the_papers_tables_bear_out_its_claims():
     first = paper(1)
-    assert verdicts(first) == ["holds", "holds", "holds", "undecided", "undecided"]
+    assert verdicts(first) == ["holds", "holds", "holds", "not run", "not run"]
     assert (
-        "FID at w=0.1 is 1.55, and at w=0 1.80: the first is lower by 0.250 ± 0.008, as claimed."
+        "FID is 1.550 at w=0.1, which is 0.250 ± 0.008 lower than the 1.800 at w=0, as claimed."
         in first[SMALL_W].evidence
     )
     assert "T=128,256,1024" in first[STEPS].command
     assert "cfg train" in first[CLASSIFIER].command
     Path("runs").rename("first")
     second = paper(2)
-    assert verdicts(second) == ["holds", "holds", "undecided", "holds", "holds"]
-    assert "p_uncond=0.2,0.5 &&" in second[HALF].command
-    assert "the classifier's best FID is 2.97, and the classifier-free one 3.02" in second[CLASSIFIER].evidence[1]
+    assert verdicts(second) == ["holds", "holds", "not run", "holds", "holds"]
+    assert "train.seed=0,1,2 &&" in second[HALF].command
+    assert (
+        "with a classifier, which is 0.050 ± 0.008 lower than the 3.020 without" in second[CLASSIFIER].evidence[1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,16 +90,25 @@ def test_a_table_built_to_break_a_claim_fails_it(claim, table, where, change):
     assert any("against the claim" in line for line in broken.evidence)
 
 
-def test_curves_that_cross_leave_the_frontier_undecided():
+def test_curves_that_cross_fail_the_claim_about_the_frontier():
     crossed = paper(1, lambda cell: {"fid": 12.0} if (cell["p_uncond"], cell["w"]) == (0.5, 2) else {})[HALF]
-    assert crossed.verdict == "undecided"
-    assert any("the curves cross" in line for line in crossed.evidence)
+    assert crossed.verdict == "fails"
+    assert any("The curves cross" in line for line in crossed.evidence)
 
 
-@pytest.mark.parametrize(("error", "remedy"), [(30, "seed=range(4)"), (None, "num_samples=640")])
+def test_a_long_chord_is_not_taken_for_a_crossing():
+    """FID is IS² and IS² + 1, so these never cross. But the point at IS 4 lies below the chord from 2 to 6."""
+    noises = iter(0.001 * np.eye(15))
+    for p_uncond, scores in [(0.1, [1, 1.4, 1.8, 2, 6]), (0.2, [1, 1.4, 1.8, 2, 6]), (0.5, [0.9, 1.2, 1.6, 1.9, 4])]:
+        for w, score in enumerate(scores):
+            write_cell(w, score**2 + (p_uncond == 0.5), score, f"p_uncond={p_uncond}", noise=list(next(noises)))
+    assert claims()[HALF].verdict == "holds"
+
+
+@pytest.mark.parametrize(("error", "remedy"), [(30, "seed=0,1,2,3"), (None, "num_samples=640")])
 def test_wide_intervals_or_none_decide_nothing(error, remedy):
     found = paper(2, lambda cell: {} if cell["w"] < 0.6 or cell["guidance"] != "cfg" else None, error and error * 10)
-    assert verdicts(found) == ["undecided"] * 5
+    assert verdicts(found) == ["undecided", "undecided", "not run", "undecided", "undecided"]
     assert remedy in found[SMALL_W].command
 
 
@@ -108,7 +117,7 @@ def test_every_undecided_claim_names_commands_that_parse(cells):
     for w in cells:
         write_cell(w, 1, 1)
     for claim in claims():
-        assert claim.verdict == "undecided"
+        assert claim.verdict in ("undecided", "not run")
         for command in claim.command.split(" && "):
             _, verb, *arguments = shlex.split(command)
             assert verb in ("train", "sweep")
@@ -117,7 +126,7 @@ def test_every_undecided_claim_names_commands_that_parse(cells):
 
 def test_a_best_fid_needs_cells_on_both_sides_of_it():
     found = paper(2, lambda cell: {} if cell["w"] == 4 or (cell["T"], cell["guidance"]) == (256, "cfg") else None)
-    assert verdicts(found)[STEPS:] == ["undecided", "undecided"]
+    assert verdicts(found)[STEPS:] == ["not run", "not run"]
     assert "guidance=classifier" in found[CLASSIFIER].command
 
 

@@ -109,7 +109,7 @@ def test_a_new_cell_joins_the_table_of_released_ones(cfg, released):
         if json.loads(path.read_text())["sampling"]["num_samples"] != 640:
             path.unlink()
     cfg("sweep w=1 num_samples=640")
-    assert cfg("table name=digits").out.count("FID and IS by") == 1
+    assert cfg("table name=digits").out.count("FID and IS, scored by") == 1
 
 
 def test_released_runs_train_on(cfg, released):
@@ -134,8 +134,8 @@ def test_a_released_run_keeps_its_alpha_and_class_order_and_its_cells_stand_apar
 
     assert "done before" not in cfg("sweep name=sprites w=0,2").out
     output = cfg("table name=sprites").out
-    assert "split by class_shares=even" in output
-    assert "split by class_shares=data" in output
+    assert "class_shares=even" in output
+    assert "class_shares=data" in output
     cfg("sample name=sprites num_samples=63 out=x.npz")
     assert np.bincount(np.load("x.npz")["arr_1"]).tolist() == [3, 3, 30, *[3] * 9]
     assert "steps 31 to 32" in cfg(f"train {SPRITES} data.path=sprites.zip train.steps=32").out

@@ -76,7 +76,7 @@ def test_adms_reference_gives_its_statistics_and_its_images_serve_only_precision
     )
     cfg("sweep w=1 T=2 num_samples=7")
     output = cfg("table").out
-    assert "Reference: the statistics in VIRTUAL_set.npz. It has too few images" in output
+    assert "The reference is the statistics in VIRTUAL_set.npz. It has too few images" in output
     assert "Departure: the reference's resize recipe is adm, the data's area." in output
 
 
@@ -162,9 +162,9 @@ def test_unlabelled_images_score_and_what_dinov2_cannot_give_is_null(evaluate):
     assert found["extractor"].startswith("DINOv2 ")
 
 
-def test_a_dinov2_sweep_shows_dashes_for_is(cfg, trained, tiny_dinov2):
+def test_a_dinov2_sweep_has_no_column_for_is(cfg, trained, tiny_dinov2):
     cfg(f"sweep w=1 extractor=dinov2 extractor.weights={tiny_dinov2}")
-    assert re.search(r"w = 1\.0 +[\d.]+ / +- / +- +- / +- / +-", cfg("table").out)
+    assert re.search(r"w = 1\.0 +[\d.]+\n", cfg("table").out)
     assert table_rows()[0]["is"] == ""
 
 
