@@ -4,7 +4,7 @@ BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
 
-.PHONY: install reproduce table test lint bench bench-public bench-data bench-verbs chaos gpu-check slurm-check
+.PHONY: install reproduce table test lint bench bench-public bench-data bench-runs bench-verbs chaos gpu-check slurm-check
 
 install: $(INSTALLED)
 
@@ -36,6 +36,9 @@ bench-public: $(INSTALLED)
 
 bench-data: $(INSTALLED)
 	@PYTHONPATH=tests $(BIN)python tests/benchmarks/data_speed.py $(ARGS)
+
+bench-runs: $(INSTALLED)
+	@$(BIN)python tests/benchmarks/many_runs.py $(ARGS)
 
 bench-verbs: $(INSTALLED)
 	@$(BIN)python tests/benchmarks/verbs.py $(CHOICE)

@@ -9,6 +9,9 @@ import numpy as np
 from helpers import recipe_for, settings_for
 from PIL import Image
 
+from cfg_guidance.reporting.contents import contents_of
+from cfg_guidance.reporting.formats import to_markdown
+from cfg_guidance.reporting.selection import Selection
 from cfg_guidance.runtime.spelling import is_under
 from cfg_guidance.store.cells import Cell, ExtractorSummary, ReferenceSummary, Sampling, Scores
 from cfg_guidance.store.folders import Run, content_key
@@ -77,3 +80,18 @@ def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weight
 def prose(output):
     """What was printed, without the folding of its lines."""
     return " ".join(output.split())
+
+
+def contents(*names, **chosen):
+    """What `cfg table` would say of these folders, without the time that its figures take."""
+    folders = [Path("runs", name).absolute() for name in names or ["digits"]]
+    return contents_of(folders, None, Selection(**chosen))
+
+
+def all_tables(found):
+    return [*(table for _, tables in found.panels for table in tables), *found.comparisons, *found.progress_tables]
+
+
+def markdown(*names, **chosen):
+    """Each table by its label."""
+    return {table.label: to_markdown(table).replace("\\", "") for table in all_tables(contents(*names, **chosen))}

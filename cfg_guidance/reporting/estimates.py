@@ -46,8 +46,7 @@ class StoredResiduals(Mapping[int, np.ndarray]):
         found: dict[int, np.ndarray] = {}
         try:
             for weight, stored in self.terms:
-                with np.load(stored.path.with_suffix(".npz")) as file:
-                    found[stored.seed] = found.get(stored.seed, 0) + weight * file[stored.name]
+                found[stored.seed] = found.get(stored.seed, 0) + weight * _read_residuals(stored)
         except (FileNotFoundError, KeyError, BadZipFile, EOFError, ValueError):
             return {}
         return found
@@ -170,6 +169,11 @@ def _stored(path: Path, cell: Cell, metric: str) -> Stored:
         return Stored(None, None, seed, path, metric)
     value = cell.cost if metric == "cost" else getattr(cell.scores, metric)
     return Stored(value, cell.scores.margin_of(metric), seed, path, metric)
+
+
+def _read_residuals(stored: Stored) -> np.ndarray:
+    with np.load(stored.path.with_suffix(".npz")) as file:
+        return file[stored.name]
 
 
 def _sampling_margin(residuals: StoredResiduals) -> float:

@@ -61,6 +61,7 @@ def to_latex(table: Table) -> str:
     for number, (tabulars, paragraph) in enumerate(floats, 1):
         label, caption = (table.label, "") if number == 1 else (f"{table.label}-part-{number}", " (continued)")
         lines += [
+            r"\extrafloats{1}\deadcycles=0 % Lets any number of tables wait for a page.",
             rf"\begin{{{environment}}}[tp]",
             rf"\caption{{\sloppy {_prose(table.title)}{caption}.}}",
             rf"\label{{tab:{label}}}",
@@ -69,8 +70,6 @@ def to_latex(table: Table) -> str:
             *([r"\par\smallskip{\raggedright", *paragraph, r"\par}"] if paragraph else []),
             rf"\end{{{environment}}}",
         ]
-    if len(floats) > 1:  # LaTeX has room for only some fifty floats that wait for a page.
-        lines.insert(1, rf"\extrafloats{{{len(floats)}}}")
     return "\n".join([*lines, ""])
 
 

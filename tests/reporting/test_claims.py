@@ -2,6 +2,7 @@
 
 import csv
 import shlex
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -64,9 +65,7 @@ def test_the_papers_tables_bear_out_its_claims():
     second = paper(2)
     assert verdicts(second) == ["holds", "holds", "not run", "holds", "holds"]
     assert "train.seed=0,1,2 &&" in second[HALF].command
-    assert (
-        "with a classifier, which is 0.050 ± 0.008 lower than the 3.020 without" in second[CLASSIFIER].evidence[1]
-    )
+    assert "with a classifier, which is 0.050 ± 0.008 lower than the 3.020 without" in second[CLASSIFIER].evidence[1]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +121,66 @@ def test_every_undecided_claim_names_commands_that_parse(cells):
             _, verb, *arguments = shlex.split(command)
             assert verb in ("train", "sweep")
             assert all_settings(arguments, verb)
+
+
+def follow(command, score):
+    """Writes the cells that the commands would, for the runs that they would train. `score` makes up FID and IS."""
+    random, seeds = np.random.default_rng(0), [0]
+    for each in command.split(" && "):
+        _, verb, *arguments = shlex.split(each)
+        assert all_settings(arguments, verb)
+        keys = {key: value.split(",") for key, _, value in (word.partition("=") for word in arguments)}
+        seeds = keys.get("train.seed", seeds)
+        names = ["guidance", "p_uncond", "T", "num_samples", "seed"]
+        for values in product(*(keys[name] for name in names)) if verb == "sweep" else []:
+            own = dict(zip(names, values, strict=True))
+            line = " ".join(f"{key}={value}" for key, value in own.items())
+            for seed, w in product(seeds, map(float, keys["w"])):
+                noise = list(random.normal(0, 0.001, 4)) if int(own["num_samples"]) >= 640 else None
+                fid, inception_score, cost = score(w, own)
+                trained = f"{line} train.seed={seed}" if int(seed) else line
+                write_cell(w, fid + random.normal(0, 0.01), inception_score, trained, noise=noise, cost=cost)
+
+
+@pytest.mark.parametrize("classifier_cost", [1.0, 1.45, 2.0])
+def test_one_round_of_the_offered_commands_settles_the_claim_about_classifiers(classifier_cost):
+    def score(w, keys):
+        if keys["guidance"] == "classifier":
+            return 3 + abs(w - 4), 5 + w, classifier_cost
+        return 60 / int(keys["T"]) + abs(w - 0.3), 5 + w, 2
+
+    write_cell(1, 9, 9, "num_samples=20")
+    assert claims()[CLASSIFIER].verdict == "not run"
+    follow(claims()[CLASSIFIER].command, score)
+    # A classifier that costs as much as the null pass cannot lose at equal steps and win at equal cost.
+    assert claims()[CLASSIFIER].verdict == ("fails" if classifier_cost == 2 else "holds")
+
+
+@pytest.mark.parametrize("claim", [SMALL_W, IS_RISES, HALF, STEPS])
+def test_one_round_of_the_offered_commands_settles_each_other_claim(claim):
+    def score(w, keys):
+        return 5 + abs(w - 0.1) + (keys["p_uncond"] == "0.5") + (keys["T"] == "128"), 5 + w, 2
+
+    write_cell(1, 9, 9, "num_samples=20")
+    follow(claims()[claim].command, score)
+    assert claims()[claim].verdict == "holds"
+    assert claim != HALF or "over 3 training seeds" in claims()[claim].evidence[-1]
+
+
+@pytest.mark.parametrize(
+    ("lucks", "verdict"), [([0.5], "holds"), ([0.5, 0.45, 0.55], "holds"), ([0.5, -0.4, 0.8], "undecided")]
+)
+def test_the_claim_about_p_uncond_must_survive_the_spread_of_training(lucks, verdict):
+    for (seed, luck), p_uncond, w in product(enumerate(lucks), [0.1, 0.2, 0.5], [0, 1]):
+        fid = 2 + w + seed + (luck if p_uncond == 0.5 else 0)  # What a seed does to all three cancels.
+        write_cell(w, fid, 5 + w, f"p_uncond={p_uncond} train.seed={seed}", noise=[0.001 * w, p_uncond / 99])
+    claim = claims()[HALF]
+    assert claim.verdict == verdict
+    assert ("trained once" in claim.evidence[-1]) == (len(lucks) == 1)
+    if verdict == "undecided":
+        train, sweep = claim.command.split(" && ")
+        assert train.endswith("p_uncond=0.1,0.2,0.5 train.seed=0,1,2,3,4,5")
+        assert "p_uncond=0.1,0.2,0.5 " in sweep
 
 
 def test_a_best_fid_needs_cells_on_both_sides_of_it():
