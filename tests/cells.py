@@ -23,8 +23,26 @@ MINUTES = itertools.count()
 
 
 @functools.cache
+def _settings(line):
+    return settings_for(f"sampler=ancestral {line}")
+
+
+@functools.cache
+def _recipe(line):
+    return recipe_for(line, classes=1000)
+
+
 def _protocol(line):
-    return settings_for(f"sampler=ancestral {line}"), recipe_for(line, classes=1000)
+    """Resolving settings is slow, so the keys that are only numbers in a record are put in afterwards."""
+    keys = dict(word.split("=", 1) for word in line.split())
+    numbers = {key: keys.pop(key) for key in ("p_uncond", "train.seed", "T", "seed", "num_samples") if key in keys}
+    rest = " ".join(f"{key}={value}" for key, value in keys.items())
+    settings, recipe = _settings(rest), _recipe(rest)
+    train = recipe.train.model_copy(update={"seed": int(numbers.get("train.seed", recipe.train.seed))})
+    recipe = recipe.model_copy(update={"train": train, "p_uncond": float(numbers.get("p_uncond", recipe.p_uncond))})
+    changes = {key: [int(numbers[key])] for key in ("T", "seed") if key in numbers}
+    changes["num_samples"] = int(numbers.get("num_samples", settings.num_samples))
+    return settings.model_copy(update=changes), recipe
 
 
 def write_cell(w, fid, score, line="", *, data=None, extractor=INCEPTION, weights=None, name=None, noise=None, cost=2):

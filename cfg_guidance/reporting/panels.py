@@ -197,6 +197,31 @@ class Panel:
         return metric if extractor.standard else f"{metric} [{extractor.name}]"
 
 
+@dataclass(eq=False)
+class Group:
+    """The cells of a panel, before it is known whether they get one."""
+
+    protocol: dict[str, Any]
+    is_earlier: bool
+    """Whether its weights are not their runs' newest."""
+    cells: dict[Path, Cell] = field(default_factory=dict)
+
+    @property
+    def last(self) -> Cell:
+        return next(reversed(self.cells.values()))
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, bool, int]:
+        """The newest weights first, then scores with intervals, and then the most samples."""
+        cell = self.last
+        step, samples = cell.step if self.is_earlier else 0, cell.sampling.num_samples * len(self.cells)
+        return self.is_earlier, not cell.trained, -step, bool(cell.scores.no_margin_because), -samples
+
+    def is_a_sweep(self, on_curves: Collection[Path]) -> bool:
+        is_wide = len({cell.sampling.w for cell in self.cells.values()}) >= FEWEST_FOR_A_SWEEP
+        return is_wide or any(path not in on_curves for path in self.cells)
+
+
 def split_into_panels(
     cells: dict[Path, Cell],
     layout: TableLayout,
@@ -204,6 +229,28 @@ def split_into_panels(
     on_curves: Collection[Path] = (),
 ) -> list[Panel]:
     """The main one first. `on_curves` are the cells that a progress curve shows."""
+    groups = sorted(_groups(cells, layout, current), key=lambda group: group.rank)
+    kept = [group for group in groups if group.is_a_sweep(on_curves)]
+    # A few cells of the newest weights still come first, unless those weights have a sweep of as large an N.
+    if groups and groups[0] not in kept:
+        size = groups[0].last.sampling.num_samples
+        if not kept or kept[0].is_earlier or kept[0].last.sampling.num_samples < size:
+            kept.insert(0, groups[0])
+
+    # A parameter that some lack goes with the choice of its component, which the title has already.
+    values: dict[str, set[str]] = defaultdict(set)
+    for key, value in (item for group in kept for item in group.protocol.items()):
+        values[key].add(spell(value))
+    panels = []
+    for group in kept:
+        own_layout = _layout_for(group.last, layout)
+        split_by = {key: value for key, value in group.protocol.items() if len(values[key]) > 1}
+        panels.append(Panel(own_layout, _places(group.cells, own_layout), split_by, current))
+    return panels
+
+
+def _groups(cells: dict[Path, Cell], layout: TableLayout, current: Mapping[Run, CheckpointRecord]) -> list[Group]:
+    """The newest weights of all runs go together, whatever their steps. Earlier ones go by their step."""
     cells = dict(sorted(cells.items(), key=lambda item: item[1].finished))
     runs = {path: Run.of_cell(path) for path in cells}
     # Results that were copied without their checkpoints have only the cells to say which weights came last.
@@ -211,57 +258,30 @@ def split_into_panels(
     newest |= {run: record.weights_digest for run, record in current.items()}
 
     trainings: dict[tuple[Run, int], list[str]] = defaultdict(list)
-    groups: dict[tuple[str, tuple[int, int] | None], dict[Path, Cell]] = defaultdict(dict)
-    protocols = {}
+    groups: dict[object, Group] = {}
     for path, cell in cells.items():
         # A run that was trained twice to one step, on a GPU, has two sets of weights under one protocol.
         seen = trainings[runs[path], cell.step]
         if cell.weights_digest not in seen:
             seen.append(cell.weights_digest)
         training = seen.index(cell.weights_digest) + 1 if cell.trained else 1
-        protocol = scoring_protocol(cell, _layout_for(cell, layout))
-        is_newest = not cell.trained or newest[runs[path]] == cell.weights_digest
-        group = repr(sorted((key, spell(value)) for key, value in protocol.items()))
-        key = group, None if is_newest else (cell.step, training)
-        groups[key][path] = cell
-        protocols[key] = protocol | {"training": training}
-
-    def order(key: tuple[str, tuple[int, int] | None]) -> tuple[Any, ...]:
-        cell, earlier = next(iter(groups[key].values())), key[1]
-        samples = cell.sampling.num_samples * len(groups[key])
-        is_a_quick_try = bool(cell.scores.no_margin_because)
-        return bool(earlier), not cell.trained, -cell.step if earlier else 0, is_a_quick_try, -samples
-
-    ordered = sorted(groups, key=order)
-    kept = [key for key in ordered if _is_a_sweep(groups[key], on_curves)] or ordered[:1]
-    for key in kept:
-        steps = {cell.step for cell in groups[key].values() if cell.trained}
-        if len(steps) == 1:
-            protocols[key]["train.steps"] = steps.pop()
-    # A parameter that some lack goes with the choice of its component, which the title has already.
-    values: dict[str, set[str]] = defaultdict(set)
-    for name, value in (item for key in kept for item in protocols[key].items()):
-        values[name].add(spell(value))
-    panels = []
-    for key in kept:
-        own_layout = _layout_for(list(groups[key].values())[-1], layout)
-        split_by = {name: value for name, value in protocols[key].items() if len(values[name]) > 1}
-        panels.append(Panel(own_layout, _places(groups[key], own_layout), split_by, current))
-    return panels
+        is_earlier = bool(cell.trained) and newest[runs[path]] != cell.weights_digest
+        protocol = scoring_protocol(cell)
+        protocol.pop(_layout_for(cell, layout).columns, None)
+        spelled = frozenset((key, spell(value)) for key, value in protocol.items())
+        key = spelled, (cell.step, training) if is_earlier else None
+        groups.setdefault(key, Group(protocol | {"training": training}, is_earlier)).cells[path] = cell
+    for group in groups.values():
+        if group.last.trained and len({cell.step for cell in group.cells.values()}) == 1:
+            group.protocol["train.steps"] = group.last.step
+    return list(groups.values())
 
 
-def scoring_protocol(cell: Cell, layout: TableLayout) -> dict[str, Any]:
-    """All that the cells of one panel share."""
-    footing = cell.footing()
-    del footing[layout.columns]
+def scoring_protocol(cell: Cell) -> dict[str, Any]:
+    """How a cell was sampled and scored, without what the runs of one table may differ in."""
     if not cell.trained:
-        return footing
-    return {key: value for key, value in footing.items() if not is_training_key(key) and key != "model_code"}
-
-
-def _is_a_sweep(cells: dict[Path, Cell], on_curves: Collection[Path]) -> bool:
-    is_wide = len({cell.sampling.w for cell in cells.values()}) >= FEWEST_FOR_A_SWEEP
-    return is_wide or any(path not in on_curves for path in cells)
+        return cell.footing()
+    return {key: value for key, value in cell.footing().items() if not is_training_key(key) and key != "model_code"}
 
 
 def _places(cells: dict[Path, Cell], layout: TableLayout) -> dict[Place, Repeats]:

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from cfg_guidance.reporting.metrics import PAPERS_METRICS, chosen_metrics
 from cfg_guidance.reporting.notes import reading_notes, sampling_note, scoring_notes
+from cfg_guidance.reporting.panels import scoring_protocol
 from cfg_guidance.reporting.progress import ProgressCurve
 from cfg_guidance.reporting.table import (
     MISSING,
@@ -17,7 +18,7 @@ from cfg_guidance.reporting.table import (
     seeds_column,
     slug,
 )
-from cfg_guidance.reporting.variants import Repeats, is_training_key, variants_of
+from cfg_guidance.reporting.variants import Repeats, variants_of
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import PLAIN, Cell
 
@@ -28,10 +29,7 @@ def progress_tables(name: str, curves: list[ProgressCurve], metrics: list[str] |
     """`metrics` are those that were chosen, if any."""
     alike: dict[str, list[ProgressCurve]] = defaultdict(list)
     for curve in curves:
-        footing = curve.last.footing().items()
-        alike[spell([item for item in footing if not is_training_key(item[0]) and item[0] != "model_code"])].append(
-            curve
-        )
+        alike[spell(sorted(scoring_protocol(curve.last).items()))].append(curve)
     return [_table(name, group, metrics) for group in alike.values()]
 
 

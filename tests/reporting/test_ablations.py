@@ -181,3 +181,10 @@ def test_earlier_checkpoints_give_one_table_of_progress_unless_they_were_swept()
     for w in (0, 1, 2):
         write_cell(w, 1, 1, "train.seed=0 train.steps=500")
     assert [panel.first.step for panel, _ in contents().panels] == [1000, 500]
+
+
+def test_the_newest_weights_come_first_even_with_one_cell_that_is_on_a_curve():
+    for w in (0, 1, 2):
+        write_cell(w, 1, 1, "train.steps=500")
+    write_cell(1, 1, 1)
+    assert [panel.first.step for panel, _ in contents().panels] == [1000, 500]
