@@ -93,7 +93,8 @@ class Catalogue:
         for trait, value in traits.items():
             if trait not in known:
                 raise UserError(
-                    f"{group}/{name}.yaml has {trait}. Beside its parameters it may have {', '.join(known)}"
+                    f"{group}/{name}.yaml has {trait}, which cfg does not know. The only keys in that file that may "
+                    f"start with an underscore are {', '.join(known)}"
                 )
             if not isinstance(value, str) or value not in TRAIT_VALUES.get(trait, [value]):
                 raise UserError(
@@ -131,7 +132,7 @@ class Catalogue:
         # Any other project may have a cfg/config.yaml.
         if config != "config" and (hidden := [path for path in others if path.read_bytes() != first.read_bytes()]):
             owner = "one of cfg's own" if first.is_relative_to(PACKAGED_FOLDER) else first
-            raise UserError(f"{hidden[0]} has the name of {owner}, and would be ignored. Rename it")
+            raise UserError(f"{hidden[0]} has the name of {owner}, and would be ignored. Give your file another name")
         loaded: Any = self._repository.load_config(config)
         if not isinstance(values := OmegaConf.to_container(loaded.config), dict):
             raise UserError(f"{first} should hold lines of `key: value`")

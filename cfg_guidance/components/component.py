@@ -72,7 +72,10 @@ class Component:
             # What a notebook has in memory need not be what its file now says.
             if not (main and fingerprint(main.function) == fingerprint(self.given)):
                 if main:
-                    say_once(f"{self} is not as {main.file} now has it. The function that was given is the one used")
+                    say_once(
+                        f"{self} is not as {main.file} now has it: the file has changed since it was imported. The "
+                        "function that you passed is used. Import it again to use the file's code"
+                    )
                 codes["_target_"], main = fingerprint(self.given), None
         is_as_shipped = self.is_packaged and main and main.is_built_in
         acting = {trait: value for trait, value in self.traits.items() if trait not in ("_title_", "_best_")}

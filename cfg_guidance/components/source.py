@@ -43,7 +43,10 @@ def load_target(target: str, folders: Sequence[Path], owner: str) -> Loaded:
     file = Path(module.__file__ or "")
     if not callable(function := getattr(module, attribute, None)):
         for hidden in (path for folder in folders if (path := folder / f"{name}.py").is_file() and path != file):
-            raise UserError(f"{hidden} has the name of an installed module, which is imported in its place. Rename it")
+            raise UserError(
+                f"{hidden} has the name of an installed module, which is imported in its place. Rename your file, and "
+                "change `_target_` to match"
+            )
         raise UserError(f"{owner} has `_target_: {target}`, and {file} has no function or class named {attribute}")
     if is_under(name, ["cfg_guidance"]):
         if hasattr(module, "VERSION"):  # A test ties it to the output, so a new comment costs nobody a GPU-day.
@@ -84,7 +87,9 @@ def _search(folders: Sequence[Path]) -> None:
         for file in folder.glob("*.py"):
             other = PathFinder.find_spec(file.stem)
             if other and other.origin and not is_installed(other.origin) and not file.samefile(other.origin):
-                raise UserError(f"{file} cannot be imported, because {other.origin} has its name. Rename one")
+                raise UserError(
+                    f"{file} cannot be imported, because {other.origin} has its name. Rename one of the two files"
+                )
 
 
 def _import(name: str, target: str, owner: str) -> types.ModuleType:

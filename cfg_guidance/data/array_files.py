@@ -83,7 +83,8 @@ def has_channels_first(array: Stored, image: tuple[int, ...]) -> bool:
     if len(ways) != 1:
         raise UserError(
             f"{array.name} has shape {array.shape}, in which {'either end could be' if ways else 'no axis is'} the "
-            "channels. Save it as the arr_0 of an .npz, in uint8 and as N × height × width × 3"
+            "channels. Save the images as an array of uint8 with the shape N × height × width × 3, under the name "
+            "arr_0 in an .npz file"
         )
     return ways[0]
 

@@ -52,7 +52,8 @@ class Dataset:
         found = ranks.once(folder, lambda: _digest(self.pixels.shape[1:], self.labels, self.hashes[self.rows]))
         if found != self.summary.digest:
             raise UserError(
-                f"the cached images in {folder} are damaged. Delete that folder, and they are prepared again"
+                f"the cached images in {folder} are damaged. Delete that folder and repeat the command, which "
+                "prepares them again"
             )
 
     @property

@@ -91,13 +91,14 @@ def refuse_blank(flat: int, brightest: int, count: int, name: str, data: DataOpt
     if 2 * flat > count:
         alpha = "in the alpha channel (data.alpha=white)" if data.alpha == "drop" else "under it (data.alpha=drop)"
         raise UserError(
-            f"{flat:,} of the {count:,} images in {name} come out as one flat colour, so they are most likely misread. "
-            "Their values may fill little of their range (give it, as in data.range=[0,1]). If they have transparency, "
-            f"their drawing may be {alpha}. If they really are blank, remove them"
+            f"{flat:,} of the {count:,} images in {name} come out as one flat colour, so they are most likely "
+            "misread. If their values fill only a small range, give the values of black and white, as in "
+            f"data.range=[0,1]. If they have transparency, their drawing may be {alpha}. If they really are blank, "
+            "remove them"
         )
     if brightest < NEARLY_BLACK and not data.range:
         raise UserError(
-            f"no pixel in {name} is brighter than {brightest} of 255. If that is white, add "
+            f"no pixel in {name} is brighter than {brightest} of 255. If {brightest} stands for white, add "
             f"data.range=[0,{brightest}]. If the images really are so dark, add data.range=[0,255]"
         )
 

@@ -37,7 +37,7 @@ def read_source(tree: Tree, label: str | None) -> Source:
     if source is None:
         packed = "".join(f". Unpack {name} first" for name in list(filter(ARCHIVE.fullmatch, tree.names))[:1])
         forms = ", ".join(["image files", *READERS])
-        raise UserError(f"{tree.path} holds no images in a form that cfg reads: {forms}{packed}")
+        raise UserError(f"{tree.path} holds no images in a form that cfg reads. The forms are {forms}{packed}")
     if source.size == 0:
         raise UserError(f"{tree.path} holds no images")
     return source

@@ -49,7 +49,7 @@ class LabelTable:
             return classify([names[i] for i in rows.argmax(axis=1)], f"the columns of {self.place}")
         column = choose_column(self.columns, wanted, self.place)
         if image := self.contradicted.get(column):
-            raise NoClasses(f"{self.place} gives {image} more than one {column}. Keep one row for it")
+            raise NoClasses(f"{self.place} gives {image} more than one {column}. Keep only one row for that image")
         origin = f"the column {column} of {self.table_of[column]}"
         _refuse_slips(self.columns[column], origin)
         return classify(self.columns[column], origin, self.images.__getitem__)
@@ -140,7 +140,7 @@ def _refuse_slips(values: list[Any], origin: str) -> None:
     counts = Counter(unicodedata.normalize("NFC", value) for value in values if isinstance(value, str))
     words, spellings = [name for name in counts if not DECIMAL.fullmatch(name)], dict[str, str]()
     if len(words) == 1 and counts[words[0]] == 1 and len(counts) > 2:
-        raise NoClasses(f"{origin} has {words[0]} among its numbers. Make that a number too")
+        raise NoClasses(f"{origin} has {words[0]} among its numbers. Replace that label with the number of its class")
     for name in words:
         if NOT_UTF_8 in name:
             raise NoClasses(f"{origin} is not in UTF-8, so {name} cannot be read. Save it as CSV UTF-8")

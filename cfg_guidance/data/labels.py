@@ -70,7 +70,10 @@ def choose_column(columns: Columns, wanted: str | None, place: str) -> str:
     if not found:
         raise NoClasses(f"{place} has {listed}, and no labels. If one of those is the class, add data.label=<its name>")
     if not all(group_alike(columns[found[0]], columns[name]) for name in found):
-        raise NoClasses(f"in {place}, the class could be {' or '.join(found)}. Choose with data.label=")
+        raise NoClasses(
+            f"in {place}, the class could be {' or '.join(found)}. Choose with "
+            "data.label=<the name of the one that holds the class>"
+        )
     return found[0]
 
 

@@ -25,7 +25,10 @@ def by_folders(names: list[str]) -> Labels:
     top = shared_folder(names)
     folders = by_top_folder(names, top)
     if not folders:
-        return Labels.none(len(names), "its images are all in one folder. Use two or more class folders")
+        return Labels.none(
+            len(names),
+            "its images are all in one folder. Put each class in a folder of its own, for two or more classes",
+        )
     if loose := next((name for name in names if "/" not in name[len(top) :]), None):
         return Labels.none(
             len(names), f"some images lie beside the class folders, such as {loose[len(top) :]}. Move or remove them"
@@ -34,13 +37,15 @@ def by_folders(names: list[str]) -> Labels:
         deeper = by_top_folder(inside, below := shared_folder(inside))
         if len(deeper) > 1 and deeper.keys() <= folders.keys():
             return Labels.none(
-                len(names), f"{folder} holds the class folders once more. Give that folder, or remove it"
+                len(names),
+                f"{folder} holds the class folders once more. Give the path of that inner folder, or remove it",
             )
         if len(deeper) > 1 and sum(map(len, deeper.values())) == len(inside):
             return Labels.none(
                 len(names),
-                f"either {folder} or its folders, such as {below[len(top) :]}{min(deeper)}, could be the classes. "
-                f"Give the folder that holds the class folders. If that is this one, add data.label={FOLDERS}",
+                f"either {folder} or its folders, such as {below[len(top) :]}{min(deeper)}, could be the classes. If "
+                f"the inner folders are the classes, give the path of the folder that holds them. If {folder} is a "
+                f"class, add data.label={FOLDERS}",
             )
     return by_top_folders(names)
 
@@ -69,8 +74,8 @@ def by_file_names(names: list[str], *, sure: bool) -> Labels:
     ):
         return Labels.none(
             len(names),
-            "its images are all in one folder. Use two or more class folders, names like cat_1.jpg, or a "
-            "labels.csv with a column of file names and one of labels",
+            "its images are all in one folder. Put each class in a folder of its own, or name the files like "
+            "cat_1.jpg, or add a labels.csv with a column of file names and a column of labels",
         )
     splits = [name for name in classes if split_of(name)]
     for name in classes:
@@ -78,7 +83,8 @@ def by_file_names(names: list[str], *, sure: bool) -> Labels:
             return Labels.none(
                 len(names),
                 f"the start of a name like {files[labels.numbers.tolist().index(classes.index(name))]} does not look "
-                f"like a class. Use class folders or a labels.csv, or if {name} is one, add data.label={FILE_NAMES}",
+                f"like a class. Use class folders or a labels.csv. If {name} really is a class, add "
+                f"data.label={FILE_NAMES}",
             )
     return labels
 

@@ -64,11 +64,14 @@ def find_scale(extents: Iterable[Extent], given: tuple[float, float] | None, sou
     if usual:
         return usual
     if len(kinds) > 1:
-        raise UserError(f"{source} mixes images of floats and of integers, and no one range suits both. Save all alike")
+        raise UserError(
+            f"{source} mixes images of floats and of integers, and no one range suits both. Save all the images with "
+            "the same type of value"
+        )
     likely = _likely_scale(kinds == {"float"}, low, high, typical)
     raise UserError(
         f"the {kinds.pop()}s in {source} run from {low:.7g} to {high:.7g}, and most images stop at {typical:.7g}, so "
-        f"it is not clear which are black and white. Say so with data.range, as in data.range={likely}"
+        f"it is not clear which values stand for black and white. Give those two values, as in data.range={likely}"
     )
 
 

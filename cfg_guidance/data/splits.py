@@ -77,7 +77,10 @@ def training_folder(names: list[str]) -> list[str]:
 
 def refuse_several_splits(names: Iterable[str]) -> None:
     if len(names := list(names)) > 1:
-        raise UserError(f"{' and '.join(names)} are different splits, and none is for training. Give one")
+        raise UserError(
+            f"{' and '.join(names)} are different splits, and none is for training. Give the path of the one that you "
+            "want"
+        )
 
 
 def refuse_gaps(path: Path, names: list[str], *, from_the_start: bool) -> None:

@@ -58,7 +58,7 @@ def pair_rows(table: str, rows: list[list[str]], index: ImageIndex) -> tuple[dic
     names = _header(rows[:first], column) or [f"column_{number + 1}" for number in range(width)]
     kept = [number for number, name in enumerate(names) if name and number != column]
     if len({names[number].lower() for number in kept}) < len(kept):
-        raise NoClasses(f"{table} has two columns of one name. Rename one")
+        raise NoClasses(f"{table} has two columns of one name. Rename one of the two")
 
     closest: dict[str, int] = defaultdict(int)
     for image, length in filter(None, found[column]):
@@ -88,7 +88,10 @@ def _file_column(table: str, rows: list[list[str]], found: dict[int, list[Match 
     best = [column for column, score in scores.items() if score == max(scores.values())]
     if len({tuple(match and match[0] for match in found[column]) for column in best}) > 1:
         numbers = " and ".join(str(column + 1) for column in best)
-        raise NoClasses(f"in {table}, the columns {numbers} could each name the images. Remove those that do not")
+        raise NoClasses(
+            f"in {table}, the columns {numbers} could each name the images. Keep the column that does, and remove the "
+            "others"
+        )
     return best[0]
 
 

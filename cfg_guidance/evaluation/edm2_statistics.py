@@ -32,7 +32,10 @@ class Edm2Statistics:
                 "extractor=dinov2 with the standard weights, or give the real images as the reference"
             )
         if (named := re.fullmatch(r"img(\d+)", path.stem)) and int(named[1]) != data.resolution:
-            raise UserError(f"reference={path} is for images of {named[1]} px, and the samples have {data.resolution}")
+            raise UserError(
+                f"reference={path} is for images of {named[1]} px, and the samples have {data.resolution} px. Give "
+                "the reference of that size"
+            )
         kind = "fd_dinov2" if is_dinov2 else "fid"
         found = content[kind] if isinstance(content.get(kind), dict) else {}
         for key, shape in [("mu", (width,)), ("sigma", (width, width))]:

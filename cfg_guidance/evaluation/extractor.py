@@ -107,7 +107,7 @@ class Extractor:
             features.append(tally["pooled"])
             logits.append(tally["logits"])
         if moments.count < 2:
-            raise UserError("one image has no covariance, and so no FID. Give two or more; the paper uses 50,000")
+            raise UserError("one image has no covariance, and so no FID. Use two or more images; the paper uses 50,000")
         if not moments.products.isfinite().all():
             raise UserError(f"{self.summary.name} gives features that are not finite. Check extractor.weights")
         return Measured(

@@ -44,14 +44,18 @@ def read_adm(path: Path, state: Tensors, typed: AdmFlags, resolution: int | None
     resolution, known = RELEASED.get((network, state[FIRST_WEIGHT].shape[1], blocks), (resolution, {}))
     flags = _flags(path, network, known, typed)
     if not resolution:
-        raise UserError(f"{path} does not say what size of image it was trained on. Add data.resolution=<its side>")
+        raise UserError(
+            f"{path} does not say what size of image it was trained on. Add "
+            "data.resolution=<the side of its images, in pixels>"
+        )
     try:
         blueprint = _blueprint(network, state, blocks, resolution, flags)
         weights = _renamed(state, blueprint, new_order=bool(flags.new_order))
     except (KeyError, IndexError, ValueError, RuntimeError):
         raise UserError(
-            f"{path} cannot be read as a class-conditional ADM network of {resolution} px. It needs class_cond, "
-            "resblock_updown and use_scale_shift_norm, the right data.resolution, and heads that divide its channels"
+            f"{path} cannot be read as a class-conditional ADM network of {resolution} px. It must have been trained "
+            "with the flags class_cond, resblock_updown and use_scale_shift_norm. Check also that data.resolution is "
+            "right, and that adm.heads or adm.head_channels divides its numbers of channels"
         ) from None
     return Pretrained.imported(path, blueprint, weights, has_null=False)
 

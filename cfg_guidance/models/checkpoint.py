@@ -48,7 +48,9 @@ class Checkpoint:
         tensors = StoredTensors(self.path, prefix, leave_out=() if prefix else (EMA,))
         found = ranks.once((self.path, self.path.stat().st_mtime_ns, digest), lambda: digest_tensors(tensors))
         if found != digest or tensors.dtypes - set(self.record.dtypes):
-            raise DamagedCheckpoint(f"{self.path} is damaged: its weights do not match their digest")
+            raise DamagedCheckpoint(
+                f"{self.path} is damaged: its weights do not match their digest, the hash that was saved with them"
+            )
         return tensors
 
 

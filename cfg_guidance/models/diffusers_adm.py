@@ -58,7 +58,10 @@ class NotAdm(UserError):
 def write_diffusers(model: Pretrained, folder: Path) -> None:
     if model.definition.code or not (blueprint := model.definition.blueprint):
         parts = f"{model.definition.model} with {model.definition.objective}"
-        raise UserError(f"UNet2DModel has no form for {parts}. Only the built-in U-Net that predicts ε is exported")
+        raise UserError(
+            f"UNet2DModel has no form for {parts}, so this model cannot be exported to diffusers. Only model=unet "
+            "with objective=epsilon can be exported"
+        )
     config = _config(blueprint)
     weights: Tensors = {}
     for ours, theirs in _names(blueprint):

@@ -48,13 +48,19 @@ def read_diffusers(path: Path, folder: Path, reading: Reading, *, to_train: bool
         model = Component("model", "diffusers", {"config": config}, WRAPPER, (), is_packaged=True)
         weights = {f"module.{name}": value for name, value in state.items()}
     if to_train and (model.name != "dit" or callable(scheduler.schedule)):
-        raise UserError(f"{path} can be sampled and scored, but cfg has no network of its form to train")
+        raise UserError(
+            f"{path} can be sampled and scored, but cfg has no network of its form to train. Use it with checkpoint=, "
+            "and not with init="
+        )
 
     vae = autoencoder_beside(folder)
     pixels = Encoding(unit_range=scheduler.unit_range)
     encoding = encoding_of(vae) if vae else dit_latents(path, channels) if is_dit else pixels
     if not encoding.is_latent and channels not in (1, 3):
-        raise UserError(f"{path} makes {channels} channels, which are no image. Put its autoencoder beside it, in vae/")
+        raise UserError(
+            f"{path} makes {channels} channels, which are no image, so it must make latents. Put its autoencoder in a "
+            "folder named vae/ beside it"
+        )
     definition = Definition(
         model,
         PACKAGED.component("objective", *scheduler.objective),
@@ -75,9 +81,15 @@ def _shape(config: dict[str, Any], folder: Path) -> tuple[int, int, int]:
     size, channels = config["sample_size"], config["in_channels"]
     sides = set(size) if isinstance(size, list) else {size}
     if len(sides) != 1 or not isinstance(side := sides.pop(), int) or side < 1:
-        raise UserError(f"{folder} has sample_size={size}, and cfg needs the side of a square")
+        raise UserError(
+            f"{folder} has sample_size={size} in its config. cfg reads only models of square images, whose "
+            "sample_size is the side in pixels"
+        )
     if config["out_channels"] not in (None, channels, 2 * channels):
-        raise UserError(f"{folder} has out_channels={config['out_channels']}, so it does not denoise its {channels}")
+        raise UserError(
+            f"{folder} has out_channels={config['out_channels']}, so it does not denoise its {channels} input "
+            f"channels. cfg needs out_channels to be {channels}, or twice that with a learned variance"
+        )
     return channels, side, side
 
 

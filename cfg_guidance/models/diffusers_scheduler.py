@@ -106,7 +106,10 @@ def read_scheduler(folder: Path) -> Scheduler:
     pipeline = folder.parent.parent if folder.parent.name.startswith("checkpoint-") else folder.parent
     places = [folder, folder.parent / "scheduler", pipeline / "scheduler"]
     if not (path := next(filter(Path.is_file, (place / SCHEDULER for place in places)), None)):
-        raise UserError(f"{folder} does not say what noise it was trained on. Save its scheduler there too")
+        raise UserError(
+            f"{folder} does not say what noise it was trained on. Save its scheduler in the same folder, with the "
+            "scheduler's save_pretrained"
+        )
     config = read_json(path)
     name = str(config.get("_class_name"))
     for key, value in ({"_class_name": name} | config).items():

@@ -76,7 +76,7 @@ def _format(path: Path, reading: Reading, flags: dict[str, Any]) -> str:
     said = "sit" if "path_type" in flags else "dit" if str(flags.get("model")).startswith("DiT") else None
     for key, value in SIT_FLAGS.items() if said == "sit" else ():
         if flags.get(key, value) != value:
-            raise UserError(f"{path} was trained with {key}={flags[key]}, and cfg reads only SiT's {value}")
+            raise UserError(f"{path} was trained with {key}={flags[key]}, and cfg reads only a SiT with {key}={value}")
     key, given = ("guide_file.format", reading.guide_file.format) if reading.is_guide else ("format", reading.format)
     if said and given not in (None, said):
         raise UserError(f"{path} was saved by {said}'s training script. Leave out {key}={given}")

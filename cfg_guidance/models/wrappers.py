@@ -94,7 +94,9 @@ def unwrap(path: Path, tensors: Tensors, first: str) -> Tensors | None:
         weights = copies[place]
         if not all(_are_equal(weights, copies[other]) for other in others):
             places = " and ".join(prefix.rstrip(".") or "its top level" for prefix in [place, *others])
-            raise UserError(f"{path} has different weights under {places}. Save the ones that you mean alone")
+            raise UserError(
+                f"{path} has different weights under {places}. Save the ones that you mean in a file of their own"
+            )
     if place:
         which = "the averaged weights" if _is_averaged(place) else "the weights"
         say_once(f"{path.name}: taking {which} under {place.rstrip('.')}")

@@ -17,7 +17,10 @@ def choose_shares(wanted: str, class_sizes: Sequence[int] | None) -> Literal["ev
     """`wanted` is class_shares=, and `class_sizes` are the training data's, where they are known."""
     if not class_sizes:
         if wanted == "data":
-            raise UserError("class_shares=data needs the sizes of the classes, and this model does not record them")
+            raise UserError(
+                "class_shares=data needs the sizes of the classes, and this model does not record them. Use "
+                "class_shares=even"
+            )
         return "even"
     if wanted == "even" or len(set(class_sizes)) == 1:
         return "even"

@@ -108,8 +108,9 @@ def rehearse_all(
     if not model.classes:
         raise _unconditional(rule)
     raise UserError(
-        f"this model has never seen the null label, as with p_uncond=0, so it cannot be guided by {rule}. Use "
-        "w=0, a rule that needs none such as guidance=icg, guide=<an unconditional network>, or another model"
+        "this model has never seen the null label, as with p_uncond=0, so it has no unconditional prediction and "
+        f"cannot be guided by {rule}. Use w=0 for no guidance, or guidance=icg, which needs no such prediction. Or "
+        "add guide=<an unconditional network> to supply the prediction"
     )
 
 
@@ -126,7 +127,10 @@ def _refuse_unsuited(job: SamplingJob, model: Definition) -> None:
         raise UserError(f"{job.sampler} needs a model that has learnt its variances. Use sampler=ancestral")
     if (sampling.clip or sampling.threshold) and not model.can_clip:
         key = "clip=true" if sampling.clip else "threshold="
-        raise UserError(f"{key} is for pixels from −1 to 1, and this model's x is something else. Leave it out")
+        raise UserError(
+            f"{key} is for pixels from −1 to 1, and this model makes latents or pixels of another range. Leave that "
+            "key out"
+        )
     if (
         not (sampling.clip or sampling.threshold)
         and model.objective.name == "epsilon"

@@ -33,13 +33,15 @@ def default_guide(rule: Component, run: Run, step: int) -> Path | None:
     if rule.traits.get("_guide_") == "weaker":
         if not (earlier := [path for path in run.checkpoints("guides") if path < run.guide_path(step)]):
             raise UserError(
-                f"{run.folder} has kept no early weights. Add guide=<an earlier checkpoint or a smaller run>"
+                f"{run.folder} has kept no early weights to use as the guide. Add "
+                "guide=<an earlier checkpoint or a smaller run>"
             )
         return earlier[0]
     if rule.traits.get("_guide_") == "classifier":
         if not (found := run.classifier.checkpoints()):
             raise UserError(
-                f"{run.classifier.folder} has no checkpoint yet. Run `cfg train network=classifier`, or add guide="
+                f"{run.classifier.folder} has no checkpoint yet. Run `cfg train network=classifier`, or add "
+                "guide=<a noisy classifier>"
             )
         return found[0]
     return None
@@ -57,7 +59,7 @@ def load_guide(
     kinds: dict[str | None, NetworkKind] = {"weaker": "unet", "classifier": "classifier"}
     kind = kinds.get(rule.traits.get("_guide_"))
     if kind and not path:
-        raise UserError(f"{rule} needs a second network beside checkpoint=. Add guide=")
+        raise UserError(f"{rule} needs a second network beside checkpoint=. Add guide=<the path of that network>")
     if not path:
         return None
     reading = opener.reading.of_guide().model_copy(update={"resolution": model.image_shape[1]})
@@ -80,7 +82,10 @@ def load_guide(
         if is_paired and pair_classes(trained.classes, guide.classes, what) != list(range(model.classes)):
             raise UserError(f"{what} was trained on other classes than the model, or on another order of them")
         if guide.weights and guide.summary.digest == trained.summary.digest:
-            raise UserError(f"{what} is the model itself, so it would change nothing. Name a weaker one")
+            raise UserError(
+                f"{what} is the model itself, so it would change nothing. Name a weaker model with guide=, such as an "
+                "earlier checkpoint"
+            )
         if run and guide.record and Path(path).resolve().is_relative_to(run.folder.resolve()):
             name = f"its own step {guide.record.step:,}"  # One name for every column of a table.
     summary = GuideSummary(digest=guide.summary.digest, name=name, code=guide.definition.code, gives_null=gives_null)

@@ -61,7 +61,10 @@ def rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device:
     """Runs the whole job on Gaussians in place of the networks. That takes a moment, and shows a component's faults."""
     interval, T = job.sampling.interval, job.sampling.T
     if interval and not is_within(job.levels, interval).any():
-        raise UserError(f"interval={spell(interval)} holds none of the {T} levels. Widen it, or raise T")
+        raise UserError(
+            f"interval={spell(interval)} holds none of the {T} levels of noise that the sampler visits, so nothing "
+            "would be guided. Widen the interval, or raise T"
+        )
     # Neither the size of w nor the seed changes the work of a usual rule.
     same = job.sampling.identity("w", "seed", "num_samples"), bool(job.sampling.w), list(job.weights), repr(job.spacing)
     return ranks.once(content_key(same, image_shape, classes), lambda: _rehearse(job, image_shape, classes, device))
@@ -75,7 +78,10 @@ def _rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device
         """The ideal ε where each label has a mean of its own."""
         checked(z, [len(c), *image_shape], f"the input that {job} gives the network", finite=False)
         if not ((c >= 0) & (c <= classes)).all():
-            raise UserError(f"{job} gives the network a label outside 0 to {classes}, which is the null one")
+            raise UserError(
+                f"{job} gives the network a label outside 0 to {classes}. The classes are numbered from 0, and "
+                f"{classes} is the null label"
+            )
         alpha, sigma = alpha_sigma(logsnr.view(-1, 1, 1, 1))
         mean = torch.sin((c + 1).view(-1, 1, 1, 1) * (pattern + 2)) / 2
         return sigma * (z - alpha * mean) / (alpha**2 * variance + sigma**2)
@@ -99,7 +105,10 @@ def _rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device
     x = job.run(job.guided(context, finite=True), positions, image_shape, context)
     checked(x, [STAND_INS, *image_shape], str(job))
     if not usage.passes:
-        raise UserError(f"{job} never calls the model")
+        raise UserError(
+            f"{job} never calls the model. A rule should call context.pair or context.cond, and a sampler should call "
+            "denoise"
+        )
     if has_guide and job.sampling.w and not usage.guide_work:
         advice = "Leave out guide=" + ", or `_guide_` in its YAML file" * ("_guide_" in job.rule.traits)
         raise UserError(f"{job.rule} never uses its guide. {advice}")

@@ -56,7 +56,10 @@ def from_set(studied: StudiedModel, dataset: Dataset, count: int) -> HeldOut:
         order = order[~is_trained_on]
     rows = order[:count]
     if len(rows) < 2:
-        raise UserError(f"heldout={studied.heldout} holds the training images. Give others, such as a test split")
+        raise UserError(
+            f"heldout={studied.heldout} holds the training images. Give images that the model has not seen, such as a "
+            "test split"
+        )
     pixels, labels = torch.from_numpy(dataset.images(rows)), torch.from_numpy(numbers[dataset.labels[rows]])
     return HeldOut(
         studied.eps,
@@ -85,8 +88,9 @@ def from_twin(studied: StudiedModel, count: int) -> HeldOut:
             trainer.update(*(each.to(trainer.device) for each in batch(rows)))
     pixels, labels = batch(held_out[:count])
     description = (
-        f"{len(labels):,} of the data's images, by a twin: the run's recipe trained again without {len(held_out):,} "
-        "of them. To score the run itself, add heldout="
+        f"{len(labels):,} of the data's images, by a twin of the model that was trained in the same way but without "
+        f"{len(held_out):,} images, these among them. To score the run itself, add "
+        "heldout=<images that it has not seen>"
     )
     trainer.ema.freeze()
     return HeldOut(studied.in_batches(trainer.averaged), pixels, labels, description)

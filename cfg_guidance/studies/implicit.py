@@ -68,8 +68,8 @@ def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
     sheets = [Sheet(title="Accuracy on unseen images", header=["Classifier", "Right, %"], rows=rows)]
     notes = [
         f"On {images.description}.",
-        f"Each class denoises the same {NOISE_LEVELS} noisings, with λ from {between[0]:.3g} to {between[1]:.3g}. "
-        f"Chance is {100 / classes:.3g}%.",
+        f"Each image is noised at {NOISE_LEVELS} levels, with λ from {between[0]:.3g} to {between[1]:.3g}, and "
+        f"denoised once for each class. Guessing would get {100 / classes:.3g}% right.",
     ]
     if noisy := studied.load.noisy_classifier():
         sheets.append(_angles(studied, noisy))
@@ -79,7 +79,8 @@ def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
         )
     else:
         notes.append(
-            "The angle to a real classifier's gradient needs p_uncond above 0, and `cfg train network=classifier`."
+            "The angle to a real classifier's gradient is left out. It needs a model with p_uncond above 0, and the "
+            "classifier that `cfg train network=classifier` trains."
         )
     return StudyResult(title="The implicit classifier", sheets=sheets, notes=notes), None
 

@@ -37,8 +37,8 @@ from cfg_guidance.store.records import Recipe
 from cfg_guidance.store.shards import items_saved
 
 NEEDS_NULL = (
-    "compares the conditional model with the unconditional one, and this has only one of them, as with p_uncond=0. "
-    "Name another, or add guide=<an unconditional network>"
+    "compares the conditional model with the unconditional one, and this model has only one of them, as with "
+    "p_uncond=0. Choose another model, or add guide=<an unconditional network>"
 )
 
 

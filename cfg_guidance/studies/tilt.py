@@ -61,8 +61,8 @@ def measure(ws: list[float], seed: int) -> tuple[StudyResult, Image.Image]:
     ]
     notes = [
         f"Exact scores, the production samplers, T={T}, v={V}, seed {seed}, {SAMPLES_A_CLASS:,} samples a class.",
-        "The distance is the sliced 1-Wasserstein, averaged over the classes, whose standard deviation is 0.8. "
-        "Exact draws show what the number of samples alone costs.",
+        "The distance is the sliced 1-Wasserstein distance, averaged over the classes. Each class has a standard "
+        "deviation of 0.8. Even exact draws have some distance, because the samples are few.",
         "Theory is the limit of many steps (Bradley & Nakkiran 2024).",
     ]
     grid = Grid(title="The three classes together", rows=["Tilted", *SAMPLERS], columns=[f"w = {spell(w)}" for w in ws])

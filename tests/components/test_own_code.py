@@ -224,7 +224,7 @@ def test_a_cfg_folder_in_the_working_directory_needs_no_flag(cfg, own):
         ({"guidance/own.yaml": "_target_: [own"}, "", "cannot read the config guidance/own"),
         ({"guidance/new.yml": "_target_: own.rule"}, "guidance=new", "new.yml to guidance/new.yaml"),
         ({"guidance/cfg.yaml": "_target_: own.rule"}, "guidance=cfg", "guidance/cfg.yaml has the name of one of cfg's own"),
-        ({"guidance/own.yaml": "_target_: own.rule\n_levels_: a.b"}, "", "it may have _target_, _title_, _guide_"),
+        ({"guidance/own.yaml": "_target_: own.rule\n_levels_: a.b"}, "", "an underscore are _target_, _title_, _guide_"),
         ({"guidance/own.yaml": "_target_: own.rule\nsteps: ${T}"}, "", "differs from cell to cell"),
         ({"guidance/own.yaml": "_target_: own.rule\n_guide_: weaker"}, "", "never uses its guide"),
         ({"guidance/own.yaml": "_target_: wave.rule", "wave.py": RULE}, "", "has the name of an installed module"),
@@ -332,7 +332,7 @@ def test_a_users_network_guides_and_is_guided_by_our_classifier(cfg, trained):
     cfg(f"sweep {own} w=1 guidance=classifier,auto")
     cfg("table name=own")
     assert {row["guidance"]: float(row["cost"]) > 2 for row in table_rows("own")} == {"auto": True, "classifier": True}
-    assert "Only the built-in U-Net" in cfg(f"export {own} out=x", fails=True).err
+    assert "Only model=unet with objective=epsilon" in cfg(f"export {own} out=x", fails=True).err
     assert (
         "another network"
         in cfg(f"train {TINY} --config-dir {EXAMPLES} name=new init=runs/own/p_uncond_0.1", fails=True).err

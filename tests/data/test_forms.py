@@ -205,7 +205,7 @@ def test_an_archive_that_was_cut_anywhere_is_refused(form):
         (["notes.txt"], "holds no images"),
         (["a.png", "b.png"], "all in one folder"),
         (["1_a.png", "2_a.png"], "all in one folder"),
-        (["cat/a.png", "cat/b.png"], "two or more class folders"),
+        (["cat/a.png", "cat/b.png"], "each class in a folder of its own"),
         (["cat/a.png", "dog/a.png", "cover.png"], "such as cover.png"),
         (["train/a.png", "test/a.png"], "all in one folder"),
         (["pets/cat/a.png", "pets/dog/a.png", "wild/fox/a.png"], "either pets or its folders"),

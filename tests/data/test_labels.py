@@ -136,7 +136,7 @@ def listed(*last):
         (laid_out("{c}_{i}.png") | {"info.csv": "f,by\n" + "".join(f"{name},{i % 2}\n".replace(name, f'"{name}"') for i, name in enumerate(laid_out("{c}_{i}.png")))}, "its file names give other", "file_names"),
         (laid_out("{c}/{i}.png") | laid_out("copy/{c}/{i}.png"), "holds the class folders once more", None),
         (laid_out("fold{odd}/train/{c}/{i}.png"), "either fold0 or its folders, such as fold0/train/café", None),
-        (laid_out("camera{n}_{i}.png"), "camera0 is one", "file_names"),
+        (laid_out("camera{n}_{i}.png"), "If camera0 really is a class", "file_names"),
         (laid_out("seed_{odd}_x_{i}.png"), "does not look like a class", None),
         (laid_out("{c}_{i}.png", ["train", "test", "val"]), "does not look like a class", None),
         ({"val/1.png": STRAY, "test/1.png": STRAY}, "different splits", None),

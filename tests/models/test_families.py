@@ -250,7 +250,7 @@ def test_a_training_script_says_which_family_saved_a_file():
     ("part", "key", "value", "cause"),
     [
         ("unet", "added_later", 1, "added_later"),
-        ("unet", "sample_size", [8, 16], "side of a square"),
+        ("unet", "sample_size", [8, 16], "only models of square images"),
         ("unet", "class_embed_type", "identity", "class_embed_type=identity"),
         ("unet", "block_out_channels", [10**6, 10**6], "not as its config says"),
         ("unet", "layers_per_block", 10**9, "more than 1,000 layers"),

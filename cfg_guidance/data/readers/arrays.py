@@ -156,13 +156,13 @@ def _batch_in(group: dict[str, Stored]) -> Batch | None:
     beside = {key: array for key, array in beside.items() if array is not images and not array.shape[2:]}
     if len(shape := images.shape) == 3 and shape[0] == shape[1] != shape[2]:
         raise UserError(
-            f"{images.name} has shape {shape}, in which either end could count the images. "
-            "Save it as N × height × width × channels"
+            f"{images.name} has shape {shape}, in which either end could count the images. Save the array with the "
+            "shape N × height × width × channels"
         )
     if len(shape) == 2 and not _is_square(shape[1]):
         raise UserError(
-            f"{images.name} has shape {shape}, and in such rows the colours could be in planes or side by side. "
-            "Save it as N × height × width × channels"
+            f"{images.name} has shape {shape}, so each image is one flat row, in which the colours could be in planes "
+            "or side by side. Save the array with the shape N × height × width × channels"
         )
     if shape[2:]:
         has_channels_first(images, shape[1:])  # Which refuses now what it would refuse later.
@@ -176,8 +176,8 @@ def _refuse_other_than_parts(tree: Tree, names: list[str]) -> None:
     are_alike = len({tuple(each[::2]) for each in pieces}) == 1
     if not are_alike or any(SETTING.search("".join(pieces[0][:i])) for i in varying):
         raise UserError(
-            f"{tree.path} holds more than one set of images: {names[0]} and {names[-1]}. Give one. "
-            f"If each is a class, add data.label={FILE_NAMES}"
+            f"{tree.path} holds more than one set of images: {names[0]} and {names[-1]}. Give the path of one of "
+            f"them. If each file is a class, add data.label={FILE_NAMES}"
         )
     if "seed" not in names[0].lower():  # Seeds need not count up.
         refuse_gaps(tree.path, names, from_the_start=True)

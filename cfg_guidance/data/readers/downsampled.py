@@ -45,7 +45,10 @@ def _refuse_other_than_one_set(tree: Tree, batches: list[str]) -> None:
     """A batch that is given as a lone file is meant to be read alone."""
     numbers = [int(found["number"]) for name in batches if (found := BATCH.search(name)) and found["number"]]
     if len({name.rpartition("/")[2] for name in batches}) < len(batches):
-        raise UserError(f"{tree.path} holds more than one copy of downsampled ImageNet, or two sizes of it. Give one")
+        raise UserError(
+            f"{tree.path} holds more than one copy of downsampled ImageNet, or two sizes of it. Give the path of one "
+            "of them"
+        )
     missing = [str(number) for number in BATCHES if number not in numbers]
     if numbers and missing and batches != [tree.path.name]:
         raise UserError(

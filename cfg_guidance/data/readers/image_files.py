@@ -50,8 +50,8 @@ def _labels(tree: Tree, names: list[str], wanted: str | None) -> tuple[Labels, L
     table = None if is_imagenet and not wanted else find_table(tree, names, is_needed=is_needed)
     if wanted and not table:
         raise NoClasses(
-            f"data.label={wanted} names a column, and no table lists these images. "
-            f"Without one, it takes {FOLDERS} or {FILE_NAMES}"
+            f"data.label={wanted} names a column, and no table lists these images. Add a labels.csv, or use "
+            f"data.label={FOLDERS} or data.label={FILE_NAMES}"
         )
     if not table:
         return laid_out, None

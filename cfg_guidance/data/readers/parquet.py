@@ -88,7 +88,10 @@ def _training_rows(columns: dict[str, list[Any]], count: int) -> list[bool]:
 def _one_split(tree: Tree) -> list[str]:
     names = training_files(_files(tree))
     if len(folders := sorted({name.rpartition("/")[0] for name in names})) > 1:
-        raise UserError(f"{tree.path} has parquet files in {', '.join(folders)}, each a set of its own. Give one")
+        raise UserError(
+            f"{tree.path} has parquet files in {', '.join(folders)}, each a set of its own. Give the path of one of "
+            "those folders"
+        )
     total = re.search(r"-of-(\d+)", names[0])
     if total and (tree.path.is_dir() or len(tree.names) > 1) and int(total[1]) != len(names):
         raise UserError(
