@@ -235,4 +235,4 @@ def test_a_lone_checkpoint_samples_as_its_run_does(cfg, trained):
     Path(trained / "checkpoints/step_00000006.safetensors").rename("lone.safetensors")
     cfg("sample w=0,1 num_samples=9 classes=3,7 out=lone.png checkpoint=lone.safetensors runs_dir=none")
     assert Path("lone.png").read_bytes() == Path("run.png").read_bytes()
-    assert Image.open("lone.png").size == (2 * 24 + 8, 24)
+    assert Image.open("lone.png").size == (2 * (3 * 54 + 6) + 24, 26 + 3 * 70)  # Two grids of three by three.

@@ -1,58 +1,36 @@
 """Everything that `cfg table` prints and writes for one experiment's folder."""
 
-from collections import Counter
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
-import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image
-
-from cfg_guidance.reporting import figures
 from cfg_guidance.reporting.contents import contents_of
-from cfg_guidance.reporting.formats import claims_to_markdown, print_claims, print_table, to_csv, to_latex, to_markdown
-from cfg_guidance.reporting.page import Chapter, panel_chapter, study_chapter, to_html
-from cfg_guidance.reporting.panels import Panel
+from cfg_guidance.reporting.figures.drawing import figure_style, figures_to_latex
+from cfg_guidance.reporting.figures.gallery import draw_gallery
+from cfg_guidance.reporting.formats import claims_to_markdown, to_csv, to_markdown
+from cfg_guidance.reporting.latex import to_latex
+from cfg_guidance.reporting.page import to_html
+from cfg_guidance.reporting.phrases import counted, listed
 from cfg_guidance.reporting.selection import EVERYTHING, Selection
+from cfg_guidance.reporting.table import slug
+from cfg_guidance.reporting.terminal import print_claims, print_table, terminal_width
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.store.outputs import written_together
-from cfg_guidance.store.studies import StudyRecord
 
 
-class Gallery:
-    """Saves a folder's figures, numbering those of one name."""
-
-    def __init__(self, folder: Path):
-        self.folder, self.counts = folder, Counter[str]()
-
-    def add(self, name: str, figure: Figure | None) -> list[Path]:
-        """The figure's PNG file, if there is a figure."""
-        if not figure:
-            return []
-        self.counts[name] += 1
-        paths = figures.save(figure, self.folder / (name if self.counts[name] == 1 else f"{name}_{self.counts[name]}"))
-        return paths[:1]
-
-
-@matplotlib.rc_context(figures.STYLE)
 def write_report(folders: Sequence[Path], layout: TableLayout | None = None, selection: Selection = EVERYTHING) -> bool:
     """False if there are no results. The report of several folders goes into a new one beside them."""
     if not (contents := contents_of(folders, layout, selection)):
         return False
     folder, cells, claims = folders[0].with_name(contents.name), contents.cells, contents.claims
-    with written_together(folder) as scratch:
-        gallery, trained = Gallery(scratch), list(contents.trained.values())
-        chapters = [panel_chapter(panel, tables, _draw_panel(panel, gallery)) for panel, tables in contents.panels]
-        chapters += [Chapter("Methods compared", [table]) for table in contents.comparisons]
-        tables = [table for chapter in chapters for table in chapter.tables]
-        if curves := gallery.add("training", figures.training_curves(trained)):
-            chapters.append(Chapter("Training", figures=curves))
-        chapters += [
-            study_chapter(each, _draw_study(path, each, gallery), trained) for path, each in contents.studies.items()
-        ]
-
-        texts = {"report.html": to_html(contents.name, claims, chapters)}
+    tables = [table for _, own in contents.panels for table in own] + contents.comparisons + contents.progress_tables
+    with written_together(folder) as scratch, figure_style():
+        gallery = draw_gallery(contents)
+        for drawing in gallery.drawings:
+            drawing.save(scratch)
+        texts = {"report.html": to_html(contents, gallery, scratch)}
+        if gallery.drawings:
+            texts["figures.tex"] = figures_to_latex(gallery.drawings, slug(contents.name))
         if claims:
             texts["claims.md"] = claims_to_markdown(claims)
         if cells:
@@ -64,24 +42,22 @@ def write_report(folders: Sequence[Path], layout: TableLayout | None = None, sel
 
     if cells:
         devices = sorted({cell.device for cell in cells.values()})
-        print(f"Experiment {contents.experiment}, measured on {', '.join(devices)}")
+        _say(f"Experiment {contents.experiment}, measured on {', '.join(devices)}")
     for table in tables:
         print()
         print_table(table)
     if claims:
         print_claims(claims)
-    print(f"\nWrote {', '.join(sorted(texts))} and {gallery.counts.total()} figures as PNG and PDF, in {folder}\n")
+    figures = [f"{counted(len(gallery.drawings), 'figure')} as PDF, PNG and CSV"] if gallery.drawings else []
+    print()
+    _say(f"Wrote {listed(sorted(texts) + figures)}. Start with:")
+    print(f"{_from_here(folder / 'report.html')}\n")
     return True
 
 
-def _draw_panel(panel: Panel, gallery: Gallery) -> list[Path]:
-    gallery.add("samples_by_w", figures.samples_by_w(panel))  # The page has its slider for these.
-    trade_off = gallery.add("fid_vs_is", figures.fid_against_is(panel))
-    return trade_off + gallery.add("precision_vs_recall", figures.precision_against_recall(panel))
+def _say(text: str) -> None:
+    print(textwrap.fill(text, terminal_width(), break_on_hyphens=False))
 
 
-def _draw_study(path: Path, record: StudyRecord, gallery: Gallery) -> list[Path]:
-    drawn = list(map(figures.sheet_figure, record.findings.sheets))
-    if (grid := record.findings.grid) and (picture := path.with_suffix(".png")).exists():
-        drawn.append(figures.labelled_grid(np.asarray(Image.open(picture).convert("RGB")), grid))
-    return [saved for figure in drawn for saved in gallery.add(f"study_{record.study}", figure)]
+def _from_here(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

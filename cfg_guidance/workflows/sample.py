@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cfg_guidance.data.array_files import write_samples
 from cfg_guidance.errors import UserError
-from cfg_guidance.reporting.grids import side_by_side, tile
+from cfg_guidance.reporting.grids import labelled, side_by_side
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.disk import require_disk
@@ -69,7 +69,8 @@ def run(runs: list[Settings]) -> None:
         with written_out(out, scratch) as file:
             if is_grid:
                 (header := PngInfo()).add_text("Software", MARK)
-                side_by_side(list(map(_grid, shards, labels))).save(file, pnginfo=header)
+                grids = [_grid(request, *each) for each in zip(jobs, shards, labels, strict=True)]
+                side_by_side(grids).save(file, pnginfo=header)
             else:
                 numbers = torch.tensor(class_numbers(model.names) or range(len(model.names)))
                 batches = (pixels.numpy() for pixels in SampleReader(shards[0]))
@@ -100,6 +101,11 @@ def _check_room(scratch: Path, folders: list[Path], count: int, shape: tuple[int
     require_disk(scratch, undrawn + len(folders) * count * 3 * shape[1] * shape[2], "sampling")
 
 
-def _grid(shards: Shards, labels: Tensor) -> Image:
-    pixels = torch.cat(list(SampleReader(shards)))
-    return tile(pixels[labels.argsort(stable=True)].numpy(), math.ceil(math.sqrt(len(labels))))
+def _grid(request: SampleRequest, job: SamplingJob, shards: Shards, labels: Tensor) -> Image:
+    settings, sampling, order = request.settings, job.sampling, labels.argsort(stable=True)
+    title = [f"compose = {spell(settings.compose).strip('[]')}" if request.weights else f"w = {spell(sampling.w)}"]
+    title += [f"{key} = {getattr(sampling, key)}" for key in ("T", "seed") if len(getattr(settings, key)) > 1]
+    has_one_class = request.model.definition.classes and not request.weights
+    names = [request.model.names[label] if has_one_class else "" for label in labels[order].tolist()]
+    pixels = torch.cat(list(SampleReader(shards)))[order].numpy()
+    return labelled(pixels, math.ceil(math.sqrt(len(labels))), ", ".join(title), names)

@@ -21,7 +21,9 @@ WITHOUT_FIGURES = """
 import sys
 from cfg_guidance import cli
 from cfg_guidance.reporting import report
-report._draw_panel, report.figures.training_curves, report.print = lambda *_: [], lambda _: None, lambda *_: None
+from cfg_guidance.reporting.figures.gallery import Gallery
+report.draw_gallery = lambda of: Gallery([[] for _ in of.panels], [], [], dict.fromkeys(of.studies, []))
+report.print = lambda *_: None
 report.print_table = report.print_claims = lambda _: None
 cli.main(sys.argv[1:])
 """

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import TINY, table_rows, write_classes
-from PIL import Image
 
 
 def cells(*keys):
@@ -81,8 +80,8 @@ def test_the_fast_protocol_beats_what_a_run_remembers(cfg, trained):
 
 def test_one_composed_class_draws_what_guidance_draws(cfg, trained):
     for name, line in {"a": "classes=3 w=2", "b": "compose=3:3", "c": "compose=3:3,8:-1.5"}.items():
-        cfg(f"sample {line} num_samples=4 precision=fp32 out={name}.png")
-    a, b, c = (np.asarray(Image.open(f"{name}.png")) for name in "abc")
+        cfg(f"sample {line} num_samples=4 precision=fp32 out={name}.npz")
+    a, b, c = (np.load(f"{name}.npz")["arr_0"] for name in "abc")
     assert (a == b).all()
     assert (a != c).any()
 
