@@ -44,8 +44,8 @@ def summarise(contents: Contents) -> Summary:
 def terms_of(contents: Contents) -> dict[str, str]:
     """Only those that this report uses."""
     terms = {
-        "w": "The strength of guidance, which steers each sample towards its class. At 0 there is none. "
-        "More of it makes samples more typical of their class, and less varied."
+        "w": "The guidance weight: how strongly each sample is steered towards its class. At 0 there is no guidance. "
+        "A larger w makes samples more typical of their class, and less varied."
     }
     if not contents.panels:
         return terms
@@ -67,18 +67,19 @@ def terms_of(contents: Contents) -> dict[str, str]:
 
 def _what_was_run(panel: Panel, series: list[Series]) -> str:
     cell, ws = panel.first, sorted({w for each in series for w in each.cells})
-    strengths = f"a guidance strength of w = {spell(ws[0])}"
+    sampled = f"a guidance weight of w = {spell(ws[0])}"
     if len(ws) > 1:
-        strengths = f"{len(ws)} strengths of guidance, from w = {spell(ws[0])} to {spell(ws[-1])}"
+        meaning = "how hard a sample is steered to its class"
+        sampled = f"{len(ws)} guidance weights ({meaning}), from w = {spell(ws[0])} to {spell(ws[-1])}"
     methods = list(panel.rows)
     if len(methods) > 1:
-        strengths += f", by {len(methods)} methods"
+        sampled += f", by {len(methods)} methods"
     elif methods != [PLAIN]:
-        strengths += f", by the method {methods[0]}"
+        sampled += f", by the method {methods[0]}"
     if not cell.trained:
         side = cell.recipe.image_shape[1]
         return (
-            f"The pretrained model {cell.recipe.label} drew {side} px images at {strengths}, "
+            f"The pretrained model {cell.recipe.label} drew {side} px images at {sampled}, "
             f"which were compared with {cell.reference.description}."
         )
 
@@ -95,7 +96,7 @@ def _what_was_run(panel: Panel, series: list[Series]) -> str:
     length = counted(steps[0], "step") if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,} steps"
     data = _some(list(dict.fromkeys(each.trained.data.describe() for each in runs.values() if each.trained)))
     stale = " (these are not the current weights)" if panel.superseded else ""
-    return f"{models} trained on {data} for {length}{stale}, and sampled at {strengths}."
+    return f"{models} trained on {data} for {length}{stale}, and sampled at {sampled}."
 
 
 def _what_came_out(best: Series, series: list[Series]) -> str:

@@ -124,7 +124,7 @@ def test_the_summary_says_what_was_run_what_came_out_and_how_sure(cfg):
     run, result, sure = summary_of()
     assert run.startswith("2 diffusion models, which differ in how often the class was hidden in training (p_uncond),")
     assert "1,281,167 images" in run
-    assert run.endswith("for 1,000 steps, and sampled at 3 strengths of guidance, from w = 0 to 4.")
+    assert re.search(r"for 1,000 steps, and sampled at 3 guidance weights \(.*\), from w = 0 to 4\.$", run)
     assert result.endswith(
         "was 2.00 ± 0.20, at w = 0.3 for p_uncond = 0.1, against 3.00 ± 0.20 with no guidance and 9.00 ± 0.20 at w = 4."
     )
@@ -137,7 +137,7 @@ def test_the_summary_of_one_cell_with_no_interval_and_no_inception_score(cfg):
     write_cell(1, 7, None)
     run, result, sure = summary_of()
     assert run.startswith("One diffusion model was trained")
-    assert run.endswith("a guidance strength of w = 1.")
+    assert run.endswith("a guidance weight of w = 1.")
     assert result == "The FID (the distance from real images, so lower is better) was 7.00."
     assert sure.startswith("These are rough figures")
     cfg("table")

@@ -61,9 +61,8 @@ class Chart:
     """A figure of one column's width, with a grid of axes and a legend under them."""
 
     def __init__(self, rows: int = 1, columns: int = 1, *, warning: str = "", heading: str = ""):
-        self.figure = Figure(
-            figsize=(WIDTH, (2.6 if columns == 1 else 1.9) if rows == 1 else 0.3 + 1.45 * rows), dpi=DPI
-        )
+        height = 2.6 if rows == columns == 1 else 0.3 + 1.45 * rows
+        self.figure = Figure(figsize=(WIDTH, height), dpi=DPI)
         FigureCanvasAgg(self.figure)
         self.axes: list[Axes] = list(self.figure.subplots(rows, columns, squeeze=False).flat)
         self.columns, self.legend = columns, dict[str, dict[str, Any]]()
@@ -145,13 +144,17 @@ class Chart:
 
     def _wrap_axis_labels(self) -> bool:
         """Whether the number of lines of any changed."""
-        has_changed = False
+        before = self._axis_label_lines()
         for axes, labels in self.axis_labels.items():
             for axis, label, pixels in zip((axes.xaxis, axes.yaxis), labels, axes.bbox.size, strict=True):
-                text = wrapped(label, pixels * POINTS / DPI, LABEL_SIZE)
-                has_changed |= text.count("\n") != axis.get_label_text().count("\n")
-                axis.set_label_text(text)
-        return has_changed
+                axis.set_label_text(wrapped(label, pixels * POINTS / DPI, LABEL_SIZE))
+        after = self._axis_label_lines()
+        self._grow(int(after[:, 0].max() - before[:, 0].max()))  # So that the axes keep their height.
+        return bool((after != before).any())
+
+    def _axis_label_lines(self) -> np.ndarray:
+        """For each axes, the line breaks in its two labels."""
+        return np.array([(axes.get_xlabel().count("\n"), axes.get_ylabel().count("\n")) for axes in self.axes])
 
     def _grow(self, lines: int) -> None:
         self.figure.set_figheight(self.figure.get_figheight() + lines * LINE_HEIGHT)

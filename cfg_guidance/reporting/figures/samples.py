@@ -57,7 +57,7 @@ def samples_by_w(panel: Panel, suffix: str) -> Drawing | None:
     figure = grid_figure(pixels, [f"w = {spell(w)}" for w in ws], classes, warning)
     model = chosen.label if len(series) > 1 else f"{cell.recipe.label}, {chosen.method}"
     caption = sentences(
-        f"Samples as the guidance strength w rises, for {model}.",
+        f"Samples as the guidance weight w rises, for {model}.",
         f"A column keeps its {'class and its ' if any(classes) else ''}noise (seed {cell.sampling.seed}).",
         "They are the first that were drawn, and were not chosen for their looks.",
         warning and f"{warning}.",

@@ -40,13 +40,13 @@ class ScoreFigures:
         return list(filter(None, [self.fid_against_w(), self.fid_against_is(), self.precision_against_recall()]))
 
     def fid_against_is(self) -> Drawing | None:
-        opening = "FID (lower is better) against IS (higher is better) as the guidance strength w rises."
+        opening = "FID (lower is better) against IS (higher is better) as the guidance weight w rises."
         return self._trade_off("fid_vs_is", ("inception_score", "IS"), ("fid", "FID"), opening)
 
     def precision_against_recall(self) -> Drawing | None:
         opening = (
             "Precision (the share of samples that resemble real images) against recall (the share of real images "
-            "that samples resemble) as the guidance strength w rises."
+            "that samples resemble) as the guidance weight w rises."
         )
         return self._trade_off("precision_vs_recall", ("recall", "Recall"), ("precision", "Precision"), opening)
 
@@ -62,9 +62,9 @@ class ScoreFigures:
             levels["real images"] = floor
         chart = Chart(warning=captions.panel_warning(self.panel))
         (axes,) = chart.axes
-        chart.plot(axes, curves, "Guidance strength w", self.panel.metric_label("FID"), levels=levels, log_y=True)
+        chart.plot(axes, curves, "Guidance weight w", self.panel.metric_label("FID"), levels=levels, log_y=True)
         caption = sentences(
-            "FID (lower is better) against the guidance strength w.",
+            "FID (lower is better) against the guidance weight w.",
             "The level line is the FID of as many real images." if levels else "",
             captions.log_scale(axes, "FID"),
             self._protocol(curves, "fid"),

@@ -97,7 +97,7 @@ def _progress(name: str, curves: list[ProgressCurve]) -> Drawing:
     return Drawing(name, chart.finish(), caption, rows)
 
 
-def _each_runs_best_first(curves: list[ProgressCurve]) -> Callable[[tuple[str, ProgressCurve]], tuple[bool, float]]:
+def _each_runs_best_first(curves: list[ProgressCurve]) -> Callable[[tuple[str, ProgressCurve]], object]:
     best: dict[object, float] = {}
     for curve in curves:
         best[curve.run] = min(best.get(curve.run, math.inf), curve.points[-1].fid.mean)
