@@ -1,6 +1,7 @@
 """report.html: one file with everything in it, which asks nothing of the network."""
 
 import base64
+import re
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
@@ -41,6 +42,7 @@ def to_html(contents: Contents, gallery: Gallery, folder: Path) -> str:
     """The gallery's files are in `folder`."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["inlined"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    environment.filters["unbroken"] = lambda text: re.sub(" ([=±]) ", "\N{NO-BREAK SPACE}\\1\N{NO-BREAK SPACE}", text)
     environment.filters["png"] = lambda drawing: (folder / f"{drawing.name}.png").read_bytes()
     template = environment.from_string((files(__package__) / "page.html").read_text(encoding="utf-8"))
     return template.render(

@@ -51,6 +51,8 @@ def terms_of(contents: Contents) -> dict[str, str]:
         return terms
     cell = contents.panels[0][0].first
     terms["FID"] = "How far the samples are from real images, as an image classifier sees them. Lower is better."
+    if not cell.extractor.standard:
+        terms["FID"] += " Published figures use another classifier, so they do not compare with these."
     if cell.scores.fid_floor is not None:
         terms["The floor"] = (
             f"Even real images score an FID above zero when they are few: here {cell.scores.fid_floor:.2f}. "
@@ -100,7 +102,9 @@ def _what_was_run(panel: Panel, series: list[Series]) -> str:
 
 
 def _what_came_out(best: Series, series: list[Series]) -> str:
-    w, meaning = best.best_w, "FID (the distance from real images, so lower is better)"
+    w, extractor = best.best_w, best.first.extractor
+    judge = "" if extractor.standard else f", as judged by {extractor.name}"
+    meaning = f"FID (the distance from real images{judge}; lower is better)"
     if len(series) == 1 and len(best.cells) == 1:
         score = best.at(w, IS.key)
         also = f", and IS (how clearly they show a class) was {_shown(score, IS)}" if score else ""
@@ -122,17 +126,13 @@ def _how_sure(panel: Panel, best: Series, series: list[Series]) -> str:
     cell, fid = panel.first, best.fid[best.best_w]
     samples = counted(cell.sampling.num_samples, "sample")
     if fid.margin is None:
-        sure = f"These are rough figures, since {samples} a score are too few for an honest interval"
-    else:
-        noise = f"the luck of drawing {samples}"
-        if fid.trainings > 1:
-            noise += f" and of {fid.trainings} trainings with different seeds"
-        elif cell.trained:
-            noise += ", but not for the luck of training"
-        sure = f"Each ± is a 95% interval for {noise}{_ties(fid, best, series)}"
-    if cell.extractor.standard:
-        return f"{sure}."
-    return f"{sure}; the judge is “{cell.extractor.name}”, so the scores do not compare with published ones."
+        return f"These are rough figures, since {samples} a score are too few for an honest interval."
+    noise = f"the luck of drawing {samples}"
+    if fid.trainings > 1:
+        noise += f" and of {fid.trainings} trainings with different seeds"
+    elif cell.trained:
+        noise += ", but not for the luck of training"
+    return f"Each ± is a 95% interval for {noise}{_ties(fid, best, series)}."
 
 
 def _ties(fid: Estimate, best: Series, series: list[Series]) -> str:
@@ -151,7 +151,7 @@ def _ties(fid: Estimate, best: Series, series: list[Series]) -> str:
         else:
             some = "the other curves" if close == len(rivals) else f"{close:,} of the {len(rivals):,} other curves"
             findings.append(f"the lead over {some} is within the noise")
-    return f"; {', and '.join(findings)}" if findings else ""
+    return f": by that measure {', and '.join(findings)}" if findings else ""
 
 
 def _is_clear(worse: Estimate, better: Estimate) -> bool:

@@ -128,9 +128,9 @@ def test_the_summary_says_what_was_run_what_came_out_and_how_sure(cfg):
     assert result.endswith(
         "was 2.00 ± 0.20, at w = 0.3 for p_uncond = 0.1, against 3.00 ± 0.20 with no guidance and 9.00 ± 0.20 at w = 4."
     )
-    assert "but not for the luck of training; the gain from guidance is clear" in sure
+    assert "but not for the luck of training: by that measure the gain from guidance is clear" in sure
     assert "the lead over the other curve is within the noise" in sure
-    assert OTHER.name in sure
+    assert OTHER.name in result
 
 
 def test_the_summary_of_one_cell_with_no_interval_and_no_inception_score(cfg):
@@ -138,7 +138,7 @@ def test_the_summary_of_one_cell_with_no_interval_and_no_inception_score(cfg):
     run, result, sure = summary_of()
     assert run.startswith("One diffusion model was trained")
     assert run.endswith("a guidance weight of w = 1.")
-    assert result == "The FID (the distance from real images, so lower is better) was 7.00."
+    assert result == "The FID (the distance from real images; lower is better) was 7.00."
     assert sure.startswith("These are rough figures")
     cfg("table")
     assert "Inception Score" not in Path("runs/digits/report.html").read_text(encoding="utf-8")
@@ -153,7 +153,7 @@ def test_the_summary_of_an_ablation_and_of_compared_folders(cfg):
     run, result, sure = summary_of("a", "b")
     assert run.startswith("6 diffusion models from a and b, which differ in learning rate and their random seed, were")
     assert re.search(r"was 2\.10 ± 0\.\d+, at w = 1 for b: train\.learning_rate=0\.002\.$", result)
-    assert "and of 3 trainings with different seeds; the lead over the other curve is clear." in sure
+    assert "and of 3 trainings with different seeds: by that measure the lead over the other curve is clear." in sure
 
 
 def test_a_report_of_studies_alone(cfg):
