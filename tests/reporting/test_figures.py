@@ -237,7 +237,9 @@ def test_superseded_weights_are_marked_and_the_loss_tells_runs_apart(run):
     assert sum("_step2_" in name for name in drawings) == 4
 
     labels = [f"p_uncond=0.1 train.seed={seed}" for seed in range(3)]
-    assert [text.get_text() for text in loss_drawing(dict.fromkeys(labels, record)).figure.legends[0].texts] == labels
+    loss = loss_drawing(dict.fromkeys(labels, record))
+    assert [text.get_text() for text in loss.figure.legends[0].texts] == [f"train.seed={seed}" for seed in range(3)]
+    assert "All runs have p_uncond=0.1." in loss.caption
 
 
 def test_a_later_study_does_not_take_the_name_of_an_earlier_one():
@@ -245,8 +247,9 @@ def test_a_later_study_does_not_take_the_name_of_an_earlier_one():
     first = StudyRecord.read(path)
     later = first.model_copy(update={"finished": first.finished.replace(year=first.finished.year + 1)})
     studies = {Path("gradient_bbbbbbbbbb.json"): later, Path("gradient_aaaaaaaaaa.json"): first}
-    assert list(study_suffixes(studies, {first.weights_digest}).values()) == ["", f"_step{first.step}_bbbbbb"]
-    assert study_suffixes(studies, {"newer weights"})[Path("gradient_aaaaaaaaaa.json")] == f"_step{first.step}_aaaaaa"
+    assert list(study_suffixes(studies, {first.weights_digest}).values()) == ["", "_step1000_bbbbbb"]
+    studies[Path("gradient_cccccccccc.json")] = later.model_copy(update={"step": 2000, "weights_digest": "new"})
+    assert list(study_suffixes(studies, {"new"}).values()) == ["", "_step1000_aaaaaa", "_step1000_bbbbbb"]
 
 
 @pytest.mark.parametrize(("device", "label"), [("cpu", "Hours of training"), ("cuda:0 (H100)", "GPU-hours")])

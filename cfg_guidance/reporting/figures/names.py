@@ -29,10 +29,17 @@ def yardstick_suffix(cell: Cell) -> str:
 
 
 def study_suffixes(studies: dict[Path, StudyRecord], current: Collection[str]) -> dict[Path, str]:
-    """Of each study, the first result on the current weights has none, so a later try never takes its name."""
+    """Of each study, the first result on the newest weights has none, so a later try never takes its name."""
+
+    def rank(path: Path) -> tuple[object, ...]:
+        record = studies[path]
+        is_stale = is_superseded(record, current)
+        return is_stale, -(record.step or 0) if is_stale else 0, record.finished
+
     suffixes, named = {}, set()
-    for path, record in sorted(studies.items(), key=lambda item: item[1].finished):
-        if record.study not in named and not is_superseded(record, current):
+    for path in sorted(studies, key=rank):
+        record = studies[path]
+        if record.study not in named:
             named.add(record.study)
             suffixes[path] = ""
         else:

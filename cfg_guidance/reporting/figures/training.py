@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
@@ -29,17 +30,19 @@ def loss_drawing(trained: Mapping[str, CheckpointRecord]) -> Drawing | None:
     if not losses:
         return None
     shown = legible(list(losses), lambda label: losses[label][max(losses[label])])
+    names, shared = _short_names(list(losses))
     curves = []
     for number, label in enumerate(shown):
         steps, values = list(losses[label]), list(losses[label].values())
         every = math.ceil(len(steps) / MARKERS_A_CURVE)
         # Runs often coincide, so each has its markers at other steps.
         style = curve_style(number) | {"markevery": (number * every // len(shown), every), "linewidth": 0.8}
-        curves.append(Curve(label, exact(steps), exact(values), style))
+        curves.append(Curve(names[list(losses).index(label)], exact(steps), exact(values), style))
     chart = Chart()
     chart.plot(chart.axes[0], curves, "Training step", "Training loss", log_x=True, log_y=True)
     caption = sentences(
         "The training loss of each run, averaged over spans of steps that grow longer as training goes on.",
+        f"All runs have {listed(shared)}." if shared else "",
         captions.log_scale(chart.axes[0], "loss"),
         captions.subset(len(shown), len(losses), "lowest final loss"),
     )
@@ -66,7 +69,7 @@ def progress_drawings(curves: list[ProgressCurve]) -> list[Drawing]:
 
 def _progress(name: str, curves: list[ProgressCurve]) -> Drawing:
     labels, shared = _labels(curves)
-    shown = legible(list(zip(labels, curves, strict=True)), _each_runs_best_first(curves))
+    shown = [(labels[number], curves[number]) for number in _legible_curves(curves)]
     points = [point for _, curve in shown for point in curve.points]
     metrics = [metric for metric in METRICS if any(getattr(point, metric) for point in points)]
     clocks = {"step": "Training step"}
@@ -87,43 +90,49 @@ def _progress(name: str, curves: list[ProgressCurve]) -> Drawing:
     hours = ", and against the hours of training summed over the devices" if "hours" in clocks else ""
     caption = sentences(
         f"{better} against the training step{hours}.",
-        f"All curves have {shared}." if shared else "",
+        f"All curves have {listed(shared)}." if shared else "",
         captions.log_scale(chart.axes[0], "FID"),
         captions.scoring(cell),
         captions.bars(point.fid for point in points),
-        captions.subset(len(shown), len(curves), "lowest final FID, each run's best first,"),
+        captions.subset(len(shown), len(curves), "most scored steps and the lowest final FID"),
     )
     rows = [_row(label, curve, point) for label, curve in zip(labels, curves, strict=True) for point in curve.points]
     return Drawing(name, chart.finish(), caption, rows)
 
 
-def _each_runs_best_first(curves: list[ProgressCurve]) -> Callable[[tuple[str, ProgressCurve]], object]:
-    best: dict[object, float] = {}
-    for curve in curves:
-        best[curve.run] = min(best.get(curve.run, math.inf), curve.points[-1].fid.mean)
+def _legible_curves(curves: list[ProgressCurve]) -> list[int]:
+    """Their numbers. The fullest and best curve of each run comes before any run's second."""
 
-    def rank(labelled: tuple[str, ProgressCurve]) -> tuple[bool, float]:
-        fid = labelled[1].points[-1].fid.mean
-        return fid > best[labelled[1].run], fid
+    def merit(number: int) -> tuple[int, float]:
+        return -len(curves[number].points), curves[number].points[-1].fid.mean
 
-    return rank
+    numbers = range(len(curves))
+    best = {curves[number].run: number for number in sorted(numbers, key=merit, reverse=True)}
+    return legible(numbers, lambda number: (best[curves[number].run] != number, merit(number)))
 
 
-def _labels(curves: list[ProgressCurve]) -> tuple[list[str], str]:
+def _short_names(labels: list[str]) -> tuple[list[str], list[str]]:
+    """The runs' labels without the keys that they all share, and those keys."""
+    words = [label.split(" ") for label in labels]
+    shared = [word for word in words[0] if "=" in word and all(word in own for own in words)]
+    names = [" ".join(word for word in own if word not in shared).removesuffix(":") for own in words]
+    return (names, shared) if all(names) else (labels, [])
+
+
+def _labels(curves: list[ProgressCurve]) -> tuple[list[str], list[str]]:
     """What tells each curve from the others, and the main settings that they share."""
+    runs = [curve.run.label for curve in curves]
+    if len({curve.run.folder.parent for curve in curves}) > 1:
+        runs = [f"{curve.run.folder.parent.name}: {curve.run.label}" for curve in curves]
+    names, shared = _short_names(runs)
     settings = []
     for curve in curves:
         sampling = curve.last.sampling
         main = [f"w = {spell(sampling.w)}", f"{sampling.method} guidance", f"the {sampling.sampler_label} sampler"]
         settings.append([*main, f"T = {sampling.T}", sampling.precision])
     differs = [len(set(column)) > 1 for column in zip(*settings, strict=True)]
-    is_compared = len({curve.run.folder.parent for curve in curves}) > 1
-    labels = []
-    for curve, own in zip(curves, settings, strict=True):
-        run = f"{curve.run.folder.parent.name}: {curve.run.label}" if is_compared else curve.run.label
-        labels.append(", ".join([run, *(part for part, apart in zip(own, differs, strict=True) if apart)]))
-    shared = [part for part, apart in zip(settings[0], differs, strict=True) if not apart]
-    return labels, listed(shared) if shared else ""
+    labels = [", ".join([name, *compress(own, differs)]) for name, own in zip(names, settings, strict=True)]
+    return labels, shared + [part for part, apart in zip(settings[0], differs, strict=True) if not apart]
 
 
 def _hours_label(curves: list[ProgressCurve]) -> str:
