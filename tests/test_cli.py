@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from public_models import save_pipeline, small_unet
 
-from cfg_guidance.settings.verbs import VERBS
+import cfg_guidance
+from cfg_guidance.help import keys_of
+from cfg_guidance.settings.verbs import EVERY_VERB, VERBS
 
 PAPER_W = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 2, 3, 4]
 
@@ -78,7 +80,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("sweep T=1,024", "write T=1024"),
         ("sweep w=0,05", "write w=0.05"),
         ("train data.range=[1,0]", "lower end first"),
-        ("sweep w=interval(0,1)", "INTERVAL"),
+        ("sweep w=interval(0,1)", "does not list its values"),
         ("sweep T=0", "T=0: should be greater than or equal to 2"),
         ("sweep T=2.5", "T=2.5"),
         ("sweep t=8", "Did you mean T?"),
@@ -163,10 +165,28 @@ def test_help_explains_keys_with_examples_that_compose(cfg, verb):
     assert verb in cfg("--help").out
     text = cfg(f"{verb} --help").out
     assert "runs_dir" in text
-    examples = [line.split()[2:] for line in text.splitlines() if line.startswith(f"  cfg {verb}")]
+    lines = text.replace("\\\n", "").splitlines()
+    examples = [line.split()[2:] for line in lines if line.startswith(f"  cfg {verb}")]
     assert examples
     save_pipeline("google/ddpm-cifar10-32", unet=small_unet())  # A folder of that name is taken before the hub's.
     assert all(len(all_settings(example, verb)) == 1 for example in examples)
+
+
+@pytest.mark.parametrize("columns", [60, 80])
+def test_help_fits_the_terminal_and_lists_each_key_once(cfg, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    overview = cfg("--help").out.splitlines()
+    assert any(line.startswith("  cfg reproduce") for line in overview[:12])
+    for verb in EVERY_VERB:
+        assert any(line.startswith(f"  {verb} ") for line in overview)
+        lines = cfg(f"{verb} --help").out.splitlines()
+        assert max(map(len, overview + lines)) <= columns
+        listed = [line.split()[0] for line in lines if line.startswith("  ") and line[2] != " "]
+        assert sorted(key for key in listed if key in keys_of(verb)) == sorted(keys_of(verb))
+
+
+def test_version(cfg):
+    assert cfg("--version").out == f"cfg {cfg_guidance.__version__}\n"
 
 
 @pytest.mark.parametrize("file", sorted(path.name for path in (files("cfg_guidance.cfg") / "experiment").iterdir()))

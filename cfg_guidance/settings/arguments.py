@@ -31,11 +31,14 @@ def read_command(verb: str, arguments: list[str]) -> Command:
             if left in ("--config-dir", "-cd"):
                 folders.append(absolute(value))
             elif not (show := value == "job"):
-                raise UserError(f"--cfg {value} is an invalid choice. Write --cfg job")
+                raise UserError(f"--cfg {value} is an invalid choice. To print the settings, write --cfg job")
         elif argument in ("-m", "--multirun") or (argument == "--resolve" and {"--cfg", "-c"} & set(arguments)):
             continue  # Lists are recognised, and printed settings resolved, without them.
         elif argument.startswith(("-", "~")) or not has_value:
-            raise UserError(f"'{argument}' is not key=value. Write w=0.1,0.3 with no dashes or spaces")
+            raise UserError(
+                f"'{argument}' is not key=value. Write each setting with no dashes or spaces, as in w=0.1,0.3. "
+                f"`cfg {verb} --help` lists the keys"
+            )
         elif left.lstrip("+").startswith(("hydra/launcher", "hydra.launcher.")):
             launcher.append(argument)
         else:
@@ -82,13 +85,15 @@ def _values(key: str, text: str) -> list[Any]:
 
 def _listed(sweep: Any) -> list[Any]:
     if sweep.value_type == ValueType.GLOB_CHOICE_SWEEP or not sweep.is_discrete_sweep():
-        raise UserError(f"{sweep.input_line} is a {sweep.value_type.name}. Give a list, or a range(start,stop,step)")
+        raise UserError(
+            f"{sweep.input_line} does not list its values. Separate them with commas, or write range(start,stop,step)"
+        )
     try:
         values = list(islice(sweep.sweep_iterator(sweep._convert_value), LONGEST_LIST + 1))
     except (HydraException, ValueError) as error:
         raise UserError(f"cannot read {sweep.input_line}: {error}") from None
     if not 0 < len(values) <= LONGEST_LIST:
-        count = f"more than {LONGEST_LIST} values. Give fewer" if values else "no values"
+        count = f"more than {LONGEST_LIST} values. Give fewer" if values else "no values. Give at least one"
         raise UserError(f"{sweep.input_line[:80]} has {count}")
     return values
 
@@ -113,11 +118,13 @@ def _parse(override: str) -> Any:
     # Hydra's parser would take minutes over these.
     depths = accumulate((each in "[{(") - (each in "]})") for each in override)
     if override.partition("=")[0] not in TEXT_KEYS and max(depths) > DEEPEST_BRACKETS:
-        raise UserError(f"{override[:40]}… has brackets more than {DEEPEST_BRACKETS} deep")
+        raise UserError(f"{override[:40]}… has brackets more than {DEEPEST_BRACKETS} deep. No key needs so many")
     try:
         return OverridesParser.create().parse_overrides([override])[0]
     except HydraException:
-        raise UserError(f"cannot read {override}. Lists look like w=0.1,0.3, with no spaces or last comma") from None
+        raise UserError(
+            f"cannot read {override}. Write a list as in w=0.1,0.3, with no spaces and no comma at its end"
+        ) from None
 
 
 def quote(text: str) -> str:
