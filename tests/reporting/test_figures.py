@@ -205,6 +205,12 @@ def test_a_model_with_no_inception_score_still_has_a_figure():
     assert drawings["fid_vs_w"].figure.axes[0].lines[0].get_xydata().tolist() == [[0, 3], [1, 2]]
 
 
+def test_a_damaged_picture_is_left_out():
+    paths = [write_cell(w, 3, 5).with_suffix(".png") for w in (0, 1, 2)]
+    paths[1].write_bytes(paths[1].read_bytes()[:50])
+    assert {row["w"] for row in drawings_of()["samples_by_w"].rows} == {0, 2}
+
+
 def test_a_name_keeps_its_meaning_as_results_are_added():
     def least_fids():
         return {name: min(row["fid"] for row in each.rows) for name, each in drawings_of().items() if "vs_is" in name}

@@ -15,6 +15,8 @@ from selenium.webdriver.common.keys import Keys
 from cfg_guidance.reporting.contents import contents_of
 from cfg_guidance.reporting.selection import EVERYTHING
 from cfg_guidance.reporting.summary import summarise
+from cfg_guidance.store.cells import Cell
+from cfg_guidance.store.records import LoneModel
 
 LAPTOP = {"width": 1366, "height": 700, "deviceScaleFactor": 1, "mobile": False}
 PHONE = {"width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": True}
@@ -154,6 +156,22 @@ def test_the_summary_of_an_ablation_and_of_compared_folders(cfg):
     assert run.startswith("6 diffusion models from a and b, which differ in learning rate and their random seed, were")
     assert re.search(r"was 2\.10 ± 0\.\d+, at w = 1 for b: train\.learning_rate=0\.002\.$", result)
     assert "and of 3 trainings with different seeds: by that measure the lead over the other curve is clear." in sure
+
+
+def test_the_report_of_a_lone_model_speaks_of_no_training(cfg):
+    for w, fid in [(0, 3), (1, 5)]:
+        path = write_cell(w, fid, 5 + w, noise=[0.1])
+        cell = Cell.read(path)
+        parts = {"model": cell.recipe.model, "objective": cell.recipe.objective}
+        lone = LoneModel(label="public.pt, 1234abcd", image_shape=(1, 8, 8), classes=2, **parts)
+        cell.model_copy(update={"recipe": lone, "step": 0}).write(path)
+    Path("runs/digits/p_uncond_0.1").rename("runs/digits/pretrained")
+    run, result, sure = summary_of()
+    assert run.startswith("The pretrained model public.pt, 1234abcd drew 8 px images at 2 guidance weights")
+    assert result.endswith("was 3.00 ± 0.20, with no guidance, against 5.00 ± 0.20 at w = 1.")
+    assert sure == "Each ± is a 95% interval for the luck of drawing 1,000 samples."
+    cfg("table name=digits")
+    assert "p_uncond" not in Path("runs/digits/figures.tex").read_text(encoding="utf-8").replace("\\", "")
 
 
 def test_a_report_of_studies_alone(cfg):

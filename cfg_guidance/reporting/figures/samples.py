@@ -30,7 +30,17 @@ Strip = list[tuple[Cell, Path]]
 
 def fullest_strip(series: Series) -> Strip:
     """Of one training and one seed, so that only w changes along it."""
-    return max(series.previews().values(), key=len, default=[])
+    return [(cell, path) for cell, path in max(series.previews().values(), key=len, default=[]) if _is_sound(path)]
+
+
+def _is_sound(picture: Path) -> bool:
+    """A damaged picture costs the report that picture alone."""
+    try:
+        with Image.open(picture) as stored:
+            stored.verify()
+    except (OSError, SyntaxError):
+        return False
+    return True
 
 
 def fullest_first(series: list[Series]) -> list[Series]:
