@@ -100,6 +100,8 @@ def _panel_title(panel: Panel) -> str:
         parts.insert(0, cell.recipe.label)
     elif len({each.first.step for each in panel.series()}) == 1:
         parts.append(f"step {cell.step:,}")
+    if "extractor" in panel.split_by:
+        parts.append(f"by {cell.extractor.name}")
     if panel.superseded:
         parts.append("not the current weights")
     return f"Scores: {', '.join(parts)}"

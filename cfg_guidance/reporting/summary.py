@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cfg_guidance.reporting.contents import Contents
 from cfg_guidance.reporting.estimates import Estimate
+from cfg_guidance.reporting.figures.gallery import folder_names
 from cfg_guidance.reporting.figures.scores import least_fid
 from cfg_guidance.reporting.metrics import PAPERS_METRICS, Metric
 from cfg_guidance.reporting.panels import Panel, Series
@@ -38,7 +39,10 @@ def summarise(contents: Contents) -> Summary:
     panel = contents.panels[0][0]
     series = panel.series()
     best = min(series, key=least_fid)
-    return Summary(_what_was_run(panel, series), _what_came_out(best, series), _how_sure(panel, best, series))
+    run = _what_was_run(panel, series, is_compared=len(folder_names(contents)) > 1)
+    if len(contents.panels) > 1:
+        run = f"{run.removesuffix('.')}; scores of other weights or protocols follow in their own tables."
+    return Summary(run, _what_came_out(best, series), _how_sure(panel, best, series))
 
 
 def terms_of(contents: Contents) -> dict[str, str]:
@@ -67,7 +71,7 @@ def terms_of(contents: Contents) -> dict[str, str]:
     return terms
 
 
-def _what_was_run(panel: Panel, series: list[Series]) -> str:
+def _what_was_run(panel: Panel, series: list[Series], *, is_compared: bool) -> str:
     cell, ws = panel.first, sorted({w for each in series for w in each.cells})
     sampled = f"a guidance weight of w = {spell(ws[0])}"
     if len(ws) > 1:
@@ -88,10 +92,9 @@ def _what_was_run(panel: Panel, series: list[Series]) -> str:
     runs = {Run.of_cell(path): each for path, each in panel.cells.items()}
     recipes = [each.recipe.as_keys() | {"train.steps": each.step} for each in runs.values()]
     keys = [key for key in varying(recipes) if is_training_key(key)]
-    models = "One diffusion model was"
+    source = f" from {_some(sorted({run.folder.parent.name for run in runs}))}" if is_compared else ""
+    models = f"One diffusion model{source} was"
     if len(runs) > 1:
-        folders = sorted({run.folder.parent.name for run in runs})
-        source = f" from {_some(folders)}" if len(folders) > 1 else ""
         apart = f", which differ in {_some([PLAIN_NAMES.get(key, key) for key in keys])}," if keys else ""
         models = f"{len(runs):,} diffusion models{source}{apart} were"
     steps = sorted({each.step for each in runs.values()})

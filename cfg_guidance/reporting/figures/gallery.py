@@ -26,13 +26,18 @@ class Gallery:
     @property
     def drawings(self) -> list[Drawing]:
         groups = [*self.panels, self.progress, self.loss, *self.studies.values()]
-        return [drawing for group in groups for drawing in group]
+        # Compared folders may hold the same study.
+        return list({drawing.name: drawing for group in groups for drawing in group}.values())
+
+
+def folder_names(contents: Contents) -> set[str]:
+    return {series.folder.name for panel, _ in contents.panels for series in panel.series()}
 
 
 def draw_gallery(contents: Contents) -> Gallery:
-    panels = []
+    panels: list[list[Drawing]] = []
     for panel, _ in contents.panels[:MOST_PANELS]:
-        suffix = panel_suffix(panel) if panels else ""
+        suffix = panel_suffix(panel, is_compared=len(folder_names(contents)) > 1) if panels else ""
         drawn = [*ScoreFigures(panel, suffix).drawings(), samples_by_w(panel, suffix)]
         panels.append(list(filter(None, drawn)))
     current = {record.weights_digest for record in contents.trained.values()}

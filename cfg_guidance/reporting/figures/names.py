@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cfg_guidance.reporting.panels import Panel
 from cfg_guidance.reporting.table import slug
+from cfg_guidance.reporting.variants import folder_of
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import Cell
 from cfg_guidance.store.folders import content_key
@@ -13,10 +14,12 @@ from cfg_guidance.store.studies import StudyRecord
 KEY_LENGTH = 6
 
 
-def panel_suffix(panel: Panel) -> str:
+def panel_suffix(panel: Panel, *, is_compared: bool) -> str:
     """For any panel but the main one. It goes by the oldest cell, so that it stays as cells and runs are added."""
-    cell = min(panel.cells.values(), key=lambda cell: cell.finished)
+    path, cell = min(panel.cells.items(), key=lambda item: item[1].finished)
     footing = {key: spell(value) for key, value in cell.footing().items()}
+    if is_compared:  # One folder may have a copy of another's cell.
+        footing["name"] = folder_of(path).name
     parts = [f"N{cell.sampling.num_samples}", f"step{cell.step}" if cell.trained else "pretrained"]
     parts.append(slug(cell.sampling.sampler.name))
     if panel.layout.columns != "T":

@@ -45,7 +45,8 @@ def label_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
                 break
         if places:
             _, centre, box, leader = min(places, key=lambda place: place[0])
-            axes.text(*to_data.transform(centre), text, ha="center", va="center")
+            x, y = to_data.transform(centre)
+            axes.text(x, y, text, ha="center", va="center")
             axes.plot(*to_data.transform(leader[[0, -1]]).T, color="0.2", linewidth=0.4, scalex=False, scaley=False)
             taken.append(box.padded(CLEARANCE / 2))
             ink = np.vstack([ink, leader])

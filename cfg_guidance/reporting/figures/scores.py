@@ -145,7 +145,7 @@ class ScoreFigures:
     def _rows(self, *metrics: str) -> list[dict[str, Any]]:
         cell = self.panel.first
         ours = {"source": "measured", "extractor": cell.extractor.name, "num_samples": cell.sampling.num_samples}
-        theirs = {"source": f"the paper's Table {cell.paper_table}", "extractor": None, "num_samples": None}
+        theirs: dict[str, object] = dict.fromkeys(ours) | {"source": f"the paper's Table {cell.paper_table}"}
         curves = [(each.label, _points(each, *metrics), ours) for each in self.panel.series()]
         curves += [(label, points, theirs) for label, points in self._papers(*metrics).items()]
         rows = []
