@@ -80,11 +80,13 @@ def _claim(text: str, case: Case, suggestions: Suggestions) -> Claim:
 
 def _source(case: Case) -> list[str]:
     cell = case.series[0].first
-    models = dict.fromkeys(", ".join(filter(None, [each.variant, each.first.recipe.label])) for each in case.series)
+    models = in_words(list(dict.fromkeys(each.first.recipe.label for each in case.series)))
+    if variants := dict.fromkeys(each.variant for each in case.series if each.variant):
+        models += f" ({'; '.join(variants)})"
     steps = in_words([f"{step:,}" for step in sorted({each.first.step for each in case.series})])
     samplers = dict.fromkeys(each.first.sampling.sampler_label for each in case.series)
     notes = [
-        f"This is from {in_words(list(models))}{f' at step {steps}' if cell.trained else ''}, with the "
+        f"This is from {models}{f' at step {steps}' if cell.trained else ''}, with the "
         f"{in_words(list(samplers))} sampler at T={in_words(sorted({each.first.sampling.T for each in case.series}))}, "
         f"scored by {cell.extractor.name} at N={cell.sampling.num_samples:,}."
     ]

@@ -1,4 +1,4 @@
-"""Tables for the terminal, Markdown and LaTeX, and rows as CSV. Names that users chose stay text in each."""
+"""Tables and verdicts as Markdown, and rows as CSV. Names that users chose stay text in each."""
 
 import csv
 import io
@@ -6,12 +6,8 @@ import re
 from typing import Any
 
 from cfg_guidance.reporting.claims import Claim
-from cfg_guidance.reporting.latex import to_latex
 from cfg_guidance.reporting.table import Entry, Table
-from cfg_guidance.reporting.terminal import print_claims, print_table
 from cfg_guidance.runtime.spelling import spell
-
-__all__ = ["claims_to_markdown", "print_claims", "print_table", "to_csv", "to_latex", "to_markdown"]
 
 MARKUP = re.compile(r"([\\`*\[\]<>|#&$~!]|(?<![^\W_])_|_(?![^\W_]))")
 FORMULA = re.compile(r"\s*[=+\-@]")

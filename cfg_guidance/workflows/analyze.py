@@ -15,8 +15,8 @@ from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.data.cache import Dataset
 from cfg_guidance.data.prepare import prepare
 from cfg_guidance.errors import UserError
-from cfg_guidance.reporting.formats import print_table
 from cfg_guidance.reporting.studies import study_tables
+from cfg_guidance.reporting.terminal import print_table
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.files import atomic
 from cfg_guidance.runtime.locks import locked

@@ -1,5 +1,6 @@
 """`cfg table`"""
 
+import gc
 from pathlib import Path
 
 from cfg_guidance.errors import UserError
@@ -14,7 +15,7 @@ def run(runs: list[Settings]) -> None:
     (settings,) = runs
     if not settings.has_experiment:
         return _each_alone(settings)
-    if not write_report(_named(settings), settings.layout, settings.selection):
+    if not _write(_named(settings), settings):
         raise _no_results(settings.folder)
     return None
 
@@ -24,13 +25,24 @@ def _each_alone(settings: Settings) -> None:
     written, unmatched = 0, []
     for folder in sorted(settings.runs_dir.glob("*/")):
         try:
-            written += write_report([folder], settings.layout, settings.selection)
+            written += _write([folder], settings)
         except NothingMatches as error:
             unmatched.append(str(error))
     if not written:
         raise UserError(". ".join(unmatched)) if unmatched else _no_results(settings.runs_dir)
     for reason in unmatched:
         say(f"{reason}. Its tables were left as they were.")
+
+
+def _write(folders: list[Path], settings: Settings) -> bool:
+    # Thousands of cells stay in use to the end, and searching them for garbage took a tenth of the time.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return write_report(folders, settings.layout, settings.selection)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _no_results(folder: Path) -> UserError:
