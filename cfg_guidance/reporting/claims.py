@@ -9,8 +9,8 @@ from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.evidence import Check, Verdict, frontier_checks, judge
-from cfg_guidance.reporting.notes import in_words
 from cfg_guidance.reporting.panels import Series
+from cfg_guidance.reporting.phrases import listed
 from cfg_guidance.reporting.suggestions import FEWEST_TRAININGS, Suggestions, more_seeds
 from cfg_guidance.runtime.spelling import spell
 
@@ -80,14 +80,15 @@ def _claim(text: str, case: Case, suggestions: Suggestions) -> Claim:
 
 def _source(case: Case) -> list[str]:
     cell = case.series[0].first
-    models = in_words(list(dict.fromkeys(each.first.recipe.label for each in case.series)))
+    models = listed(list(dict.fromkeys(each.first.recipe.label for each in case.series)))
     if variants := dict.fromkeys(each.variant for each in case.series if each.variant):
         models += f" ({'; '.join(variants)})"
-    steps = in_words([f"{step:,}" for step in sorted({each.first.step for each in case.series})])
+    steps = listed([f"{step:,}" for step in sorted({each.first.step for each in case.series})])
+    T = [str(T) for T in sorted({each.first.sampling.T for each in case.series})]
     samplers = dict.fromkeys(each.first.sampling.sampler_label for each in case.series)
     notes = [
         f"This is from {models}{f' at step {steps}' if cell.trained else ''}, with the "
-        f"{in_words(list(samplers))} sampler at T={in_words(sorted({each.first.sampling.T for each in case.series}))}, "
+        f"{listed(list(samplers))} sampler at T={listed(T)}, "
         f"scored by {cell.extractor.name} at N={cell.sampling.num_samples:,}."
     ]
     seeds = {seeds for check in case.checks for seeds in check.gap.by_training}
@@ -154,9 +155,7 @@ def _half_is_worse(series: list[Series], suggestions: Suggestions) -> Case:
     like = _first([*used, *_plain(series)])
     training: dict[str, Any] = {"p_uncond": P_UNCOND}
     if like and like.first.trained:  # All must reach one step, and none can go back to an earlier one.
-        but = ("p_uncond", "train.steps")
-        steps = max(each.first.step for each in series if each.footing_without(*but) == like.footing_without(*but))
-        training["train.steps"] = steps
+        training["train.steps"] = suggestions.furthest_step(like)
     training["train.seed"] = more_seeds(like.training_seeds if like else [], FEWEST_TRAININGS)
     w = sorted([*ENOUGH_W, 0.5, 2])
     sweep = suggestions.sweep(like, p_uncond=P_UNCOND, w=w, **_for_inception_score(like))

@@ -66,7 +66,7 @@ def contents_of(folders: Sequence[Path], layout: TableLayout | None, selection: 
     panels = split_into_panels(cells, layout or newest.layout, current, on_curves) if newest else []
     runs = [run for folder in folders for run in Run.all_in(folder)]
     remembered = {key for run in runs for layer in run.recall().layers for key in layer}
-    suggestions = Suggestions(folders[0], experiment, runs, remembered, is_lone=bool(newest and not newest.trained))
+    suggestions = Suggestions(folders[0], experiment, current, remembered, is_lone=bool(newest and not newest.trained))
 
     shown = chosen_panels(title, panels, selection)
     curves = [curve for curve in curves if is_chosen(curve.last, selection)]

@@ -7,6 +7,7 @@ from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.metrics import Metric
 from cfg_guidance.reporting.panels import Panel
 from cfg_guidance.reporting.paper import departures, other_parts, paper_beside, warm_start
+from cfg_guidance.reporting.phrases import listed
 from cfg_guidance.reporting.published import published_beside, published_notes
 from cfg_guidance.reporting.variants import as_typed, folder_of, is_training_key, varying
 from cfg_guidance.runtime.spelling import spell
@@ -19,12 +20,6 @@ COST_NOTE = (
 )
 SAMPLING_NOISE_NOTE = "± is a 95% interval for sampling noise. It does not cover the noise of training."
 MOST_NAMED = 4
-
-
-def in_words(items: Sequence[object]) -> str:
-    """As in "a, b and c"."""
-    *others, last = map(str, items)
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def score_notes(scores: Scores, extractor: ExtractorSummary, reference: ReferenceSummary) -> list[str]:
@@ -93,10 +88,11 @@ def sampling_note(cells: Collection[Cell], fixed: str) -> str:
     """`fixed` are further keys that the cells share."""
     sampling, seeds = next(iter(cells)).sampling, sorted({cell.sampling.seed for cell in cells})
     details = [f"v={spell(sampling.v)}" if sampling.v is not None else "", fixed]
+    noun = "seeds" if len(seeds) > 1 else "seed"
     details += ["" if sampling.clip else "no clipping", sampling.precision]
     return (
         f"Each cell has N={sampling.num_samples:,} samples from the {sampling.sampler_label} sampler "
-        f"({', '.join(filter(None, details))}), with sampling seed{'s' if len(seeds) > 1 else ''} {in_words(seeds)}."
+        f"({', '.join(filter(None, details))}), with sampling {noun} {listed(list(map(str, seeds)))}."
     )
 
 
@@ -158,7 +154,7 @@ def _model_notes(panel: Panel, firsts: list[Cell]) -> list[str]:
     shared = [f"batches of {recipe.train.batch_size:,}"] if len({own.train.batch_size for own in recipes}) == 1 else []
     if len({own.p_uncond for own in recipes}) == 1:
         shared.append(f"p_uncond={spell(recipe.p_uncond)}")
-    notes = [f"{note}, with {in_words(shared)}." if shared else f"{note}."]
+    notes = [f"{note}, with {listed(shared)}." if shared else f"{note}."]
     parts = [other_parts(own) for own in recipes]
     if common := [part for part in parts[0] if all(part in own for own in parts)]:
         notes.append(f"Training used {'; '.join(common)}.")

@@ -7,9 +7,10 @@ from itertools import groupby
 from cfg_guidance.reporting.comparison import summary_table
 from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.metrics import COST, OTHER_METRICS, PAPERS_METRICS, Metric, chosen_metrics, further_metrics
-from cfg_guidance.reporting.notes import COST_NOTE, in_words, panel_notes, reading_notes
+from cfg_guidance.reporting.notes import COST_NOTE, panel_notes, reading_notes
 from cfg_guidance.reporting.panels import Panel, Place
 from cfg_guidance.reporting.paper import paper_beside
+from cfg_guidance.reporting.phrases import listed
 from cfg_guidance.reporting.published import published_beside, published_cell
 from cfg_guidance.reporting.table import (
     MISSING,
@@ -88,7 +89,7 @@ def _table(name: str, panel: Panel, metrics: list[Metric], notes: list[str], lab
     notes = [*notes, *reading_notes(shown), *([COST_NOTE] if COST in metrics else [])]
     words = [metric.label.lower() if metric in (*OTHER_METRICS[1:], COST) else metric.label for metric in metrics]
     header = ["Model", *(heading for _, heading in columns)]
-    return Table(_title(name, panel, in_words(words)), header, sections, notes, label, has_legend)
+    return Table(_title(name, panel, listed(words)), header, sections, notes, label, has_legend)
 
 
 def _by_column(panel: Panel, rows: list[Row], estimates: dict[Place, Estimate]) -> dict[float, list[Estimate | None]]:

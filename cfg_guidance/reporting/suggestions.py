@@ -1,8 +1,8 @@
 """The commands that would settle a claim: they add cells under the very protocol of those there are."""
 
 import shlex
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from cfg_guidance.reporting.paper import settings_in
 from cfg_guidance.runtime.spelling import flatten, spell
 from cfg_guidance.store.cells import Apg, Cell
 from cfg_guidance.store.folders import Run, place_of
+from cfg_guidance.store.records import CheckpointRecord
 
 PATH = "…"
 """Stands for a path, which no result records."""
@@ -27,7 +28,8 @@ class Suggestions:
     folder: Path
     experiment: str
     """These two are for a command that has no cells to follow."""
-    runs: Sequence[Run] = ()
+    current: Mapping[Run, CheckpointRecord] = field(default_factory=dict)
+    """The newest checkpoint of each run."""
     remembered: Collection[str] = ()
     """The keys that the runs would bring to a command."""
     is_lone: bool = False
@@ -35,6 +37,15 @@ class Suggestions:
 
     def usual(self, key: str) -> Any:
         return (settings_in("config") | settings_in(f"experiment/{self.experiment}"))[key]
+
+    def furthest_step(self, like: Series) -> int:
+        """Of the runs that differ from those of a series only in p_uncond or their seed."""
+        choice, steps = self._choice_of_runs(like), [like.first.step]
+        for run, record in self.current.items():
+            own = record.as_keys()
+            if run.folder.parent == like.folder and all(own.get(key) == like.footing[key] for key in choice):
+                steps.append(record.step)
+        return max(steps)
 
     def sweep(self, like: Series | None, **changes: Any) -> str:
         return self._line("sweep", like, self._sweep_keys(like, changes))
@@ -94,7 +105,7 @@ class Suggestions:
         """In an ablation, the keys that pick the runs behind a series, with all their training seeds."""
         if not like or not like.first.trained:
             return {}
-        varied = {key for run in self.runs if run.folder.parent == like.folder for key in run.varied}
+        varied = {key for run in self.current if run.folder.parent == like.folder for key in run.varied}
         keys = {key: value for key, value in like.footing.items() if key in varied}
         return keys | ({"init": PATH} if keys.get("init") else {})
 

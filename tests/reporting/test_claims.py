@@ -7,13 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cells import write_cell
-from helpers import TINY, all_settings, table_rows
+from cells import contents, write_cell
+from helpers import TINY, all_settings
 
 from cfg_guidance.reporting.claims import judge_claims
-from cfg_guidance.reporting.contents import contents_of
 from cfg_guidance.reporting.paper import CONFIGS
-from cfg_guidance.reporting.selection import EVERYTHING
 from cfg_guidance.reporting.suggestions import Suggestions
 
 SMALL_W, IS_RISES, HALF, STEPS, CLASSIFIER = range(5)
@@ -43,9 +41,8 @@ def paper(table, change=lambda cell: {}, error=0.003):
 
 
 def claims():
-    folder = Path("runs/digits").absolute()
-    contents = contents_of([folder], None, EVERYTHING)
-    return contents.claims if contents else judge_claims([], Suggestions(folder, "digits"))
+    found = contents()
+    return found.claims if found else judge_claims([], Suggestions(Path("runs/digits").absolute(), "digits"))
 
 
 def verdicts(found):
@@ -189,17 +186,17 @@ def test_a_best_fid_needs_cells_on_both_sides_of_it():
     assert "guidance=classifier" in found[CLASSIFIER].command
 
 
-def test_the_command_that_a_claim_names_gives_it_cells_and_further_training_takes_only_its_own(cfg, trained):
-    def evidence():
-        cfg("table")
-        return Path("runs/digits/claims.md").read_text().split("\n**")
-
+def test_the_command_that_a_claim_names_really_trains_and_scores_its_seeds(cfg, trained):
     cfg(f"train {TINY} rescale=0.5")
     cfg("sweep w=0,1 rescale=0 v=1")
-    for command in evidence()[HALF].split("    ")[1].strip().split(" && "):
-        cfg(" ".join(shlex.split(command)[1:]))
-    cfg("table")
-    assert {row["method"] for row in table_rows()} == {"classifier-free"}
-    assert len(Path("runs/digits/table.md").read_text().split("### ")) == 3  # One protocol.
+    train, sweep = (shlex.split(command)[1:] for command in claims()[HALF].command.split(" && "))
+    cfg(" ".join(train))
+    # Fewer cells and samples than it names, to be quick.
+    cfg(" ".join(word for word in sweep if not word.startswith(("w=", "num_samples="))), "w=0,1", "num_samples=20")
+    ((panel, _),) = contents().panels
+    assert [(each.method, each.column, each.training_seeds, list(each.cells)) for each in panel.series()] == [
+        ("classifier-free", p_uncond, [0, 1, 2], [0, 1]) for p_uncond in (0.1, 0.2, 0.5)
+    ]
     cfg(f"train {TINY} p_uncond=0.5 train.steps=7")
-    assert "FID at w=0." in evidence()[SMALL_W]
+    assert [panel.columns for panel, _ in contents().panels] == [[0.1, 0.2], [0.5]]
+    assert "train.steps=7" in claims()[HALF].command  # The others must catch up, since that one cannot go back.
