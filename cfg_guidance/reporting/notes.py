@@ -111,7 +111,7 @@ def panel_notes(panel: Panel) -> list[str]:
         notes.append("Each class is sampled as often as it is in the training data.")
     elif cell.uneven_data:
         notes.append("Every class is sampled equally often, though the data's are unequal. FID counts that difference.")
-    if copies := sum(cells.copies for cells in panel.places.values()):
+    if copies := sum(len(cells.copies) for cells in panel.places.values()):
         notes.append(f"Copies of one measurement count once, so {copies:,} of the cells in table.csv are left out.")
     if cell.trained:
         notes += recipe_notes(cell.reference, cell.trained.data.resizing)
@@ -121,7 +121,10 @@ def panel_notes(panel: Panel) -> list[str]:
 def folder_notes(panels: list[Panel], names: list[str]) -> list[str]:
     """For each of the compared folders that the main table lacks, why it does."""
     main, notes = panels[0], []
-    folders = [{folder_of(path).name for path in panel.cells} for panel in panels]
+    folders = [
+        {folder_of(path).name for cells in panel.places.values() for path in [*cells, *cells.copies]}
+        for panel in panels
+    ]
     for name in (name for name in names if name not in folders[0]):
         other = next((panel for panel, own in zip(panels, folders, strict=True) if name in own), None)
         if not other:

@@ -39,7 +39,7 @@ def read_results(*folders: Path) -> tuple[dict[Path, Cell], dict[Run, Checkpoint
             scores[column + mark] = record.model_copy(update={"heading": metric_labels[_identity(metric)] + mark})
         cells[path] = cell.model_copy(update={"sampling": sampling, "more_scores": scores})
     runs = [run for folder in folders for run in Run.all_in(folder)]
-    return cells, {run: record for run in runs if (record := run.newest_record())}
+    return cells, {run: checkpoint for run in runs if (checkpoint := run.newest_record())}
 
 
 def _newest_code(folder: Path, cells: dict[Path, Cell]) -> dict[str, str]:

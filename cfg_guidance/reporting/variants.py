@@ -30,7 +30,7 @@ class Repeats(dict[Path, Cell]):
             if seeds.get(cell.weights_digest) == cell.training_seed
         }
         super().__init__(distinct[key] for key in sorted(distinct))
-        self.copies = len(cells) - len(self)
+        self.copies = [path for path in cells if path not in self]
         self._estimates: dict[str, Estimate | None] = {}
 
     @property

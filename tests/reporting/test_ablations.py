@@ -107,6 +107,7 @@ def test_only_other_weights_of_another_seed_are_another_seed():
 
     assert found("copy") == found("start") == [("", 1, 1)]
     assert "Copies of one measurement count once" in markdown("a", "copy")["a-vs-copy-scores"]
+    assert "not in this table" not in markdown("a", "copy")["a-vs-copy-scores"]
     assert found("again") == [("a", 1, 1), ("again", 2, 1)]
     assert found("seed") == [("", 1.5, 2)]
 
