@@ -146,12 +146,11 @@ class Estimate:
 
     def tied_with(self, other: "Estimate") -> bool | None:
         """None if that cannot be told, since a file of residuals is lost."""
-        if self.margin is None or other.margin is None:
-            return False
-        if self.trainings == other.trainings == 1 and abs(self.mean - other.mean) > self.margin + other.margin:
+        is_simple = self.trainings == other.trainings == 1 and self.margin is not None and other.margin is not None
+        if is_simple and abs(self.mean - other.mean) > (self.margin or 0) + (other.margin or 0):
             return False  # No file need be read to see that.
         gap = self.sum([(1, self), (-1, other)])
-        if abs(gap.mean) > (gap.margin or 0):
+        if gap.margin is None or abs(gap.mean) > gap.margin:
             return False
         return True if gap.residuals else None
 
