@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from cfg_guidance.reporting.table import MISSING, Table, Value
+from cfg_guidance.reporting.table import MISSING, RowGroup, Table, Value
 
 GAP = 2
 NARROWEST_NAMES = 14
@@ -125,7 +125,8 @@ def blocks_of(table: Table, width: int) -> list[Block]:
 def _strips(table: Table) -> tuple[list[list[Strip]], list[tuple[str, range]]]:
     """The strips of each column, and each section's heading with the numbers of its rows."""
     legend = table.sections[0][0] if table.has_legend else []
-    rows, places = [], []
+    rows: RowGroup = []
+    places = []
     for section in table.sections[table.has_legend :]:
         has_heading = len(section[0]) > 1 and not any(section[0][1:])
         own = section[1:] if has_heading else section

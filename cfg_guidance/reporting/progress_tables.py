@@ -34,7 +34,8 @@ def progress_tables(name: str, curves: list[ProgressCurve], metrics: list[str] |
 
 
 def _table(name: str, curves: list[ProgressCurve], keys: list[str] | None) -> Table:
-    cells, hours = {}, {}
+    cells: dict[Path, Cell] = {}
+    hours: dict[Path, float | None] = {}
     for curve in curves:
         by_step = {point.step: point.hours for point in curve.points}
         cells |= curve.cells
