@@ -49,6 +49,11 @@ train:
   micro_batch: null
   checkpoint_minutes: 10
   preview_every: 5000
+  keep_at: null
+  score_every: 0
+  score_w: 0
+  score_samples: null
+  wandb: null
 init: null
 network: null
 classifier:

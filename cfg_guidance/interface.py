@@ -24,7 +24,7 @@ from cfg_guidance.runtime import ranks, stopping
 from cfg_guidance.runtime.fields import absolute
 from cfg_guidance.runtime.spelling import flatten, spell
 from cfg_guidance.settings.arguments import arguments_of
-from cfg_guidance.settings.command import AXES, Command, jobs_of
+from cfg_guidance.settings.command import AXES, Command, combinations_in, jobs_of
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.settings.runs import settings_of
 from cfg_guidance.store.folders import Run
@@ -94,12 +94,14 @@ def _command(verb: str, given: Keys) -> Command:
     keys = flatten(given)
     folders = [absolute(each) for each in _alternatives(keys.pop("config_dir", []))]
     launcher = [f"{key}={spell(keys.pop(key))}" for key in list(keys) if key.startswith(("hydra/", "hydra."))]
-    choices, functions = {}, Functions()
+    choices, listed, functions = {}, [], Functions()
     for key, value in keys.items():
         value = value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, range) else value
         is_one = key in ONE_LIST and not (isinstance(value, list) and value and isinstance(value[0], list | tuple))
         if not (values := [value] if is_one else _alternatives(value)):
             raise UserError(f"{key}=[] has no value. Give it one, or leave it out")
+        if isinstance(value, list) and not is_one:
+            listed.append(key)
         choices[key] = [
             _named(key, each, folders, functions) if callable(each) else _plain(key, each) for each in values
         ]
@@ -108,7 +110,7 @@ def _command(verb: str, given: Keys) -> Command:
     earlier = {(group, name): each for (group, name), each in _handed.items() if name not in catalogue.names(group)}
     catalogue = replace(catalogue, functions=earlier | functions)
     _handed.update(functions)
-    return Command(verb, jobs_of(verb, choices, catalogue), catalogue, launcher)
+    return Command(verb, jobs_of(verb, choices, catalogue, listed), catalogue, launcher)
 
 
 def _alternatives(value: Any) -> list[Any]:
@@ -159,15 +161,19 @@ def _execute(command: Command) -> None:
 
 def _in_other_processes(command: Command) -> None:
     for job in command.jobs:
-        for group in (group for group in GROUPS if (group, job.get(group)) in command.catalogue.functions):
-            in_files = replace(command.catalogue, functions={})
-            if (
-                job[group] not in in_files.names(group)
-                or len({each.component(group, job[group]).record.code for each in (in_files, command.catalogue)}) > 1
-            ):
-                raise UserError(
-                    f"other processes must import {group}={job[group]}. Give it a YAML file, and save it as it is"
-                )
+        for keys in combinations_in(job, command.catalogue):
+            _refuse_code_without_a_file(keys, command.catalogue)
         words = [command.verb, *arguments_of(job, command.catalogue), *command.launcher]
         if subprocess.run([sys.executable, "-P", "-m", "cfg_guidance", *words]).returncode:
             raise UserError(f"`cfg {shlex.join(words)}` ended with the error above")
+
+
+def _refuse_code_without_a_file(keys: Keys, catalogue: Catalogue) -> None:
+    in_files = replace(catalogue, functions={})
+    for group in (group for group in GROUPS if (group, keys.get(group)) in catalogue.functions):
+        name = keys[group]
+        if (
+            name not in in_files.names(group)
+            or in_files.component(group, name).record.code != catalogue.component(group, name).record.code
+        ):
+            raise UserError(f"other processes must import {group}={name}. Give it a YAML file, and save it as it is")

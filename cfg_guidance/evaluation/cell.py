@@ -88,10 +88,9 @@ class Scorer:
     def announce(self) -> None:
         job = max((job.sampling for job in self.generator.jobs), key=lambda job: abs(job.w))
         recipe, step, _ = self.weights
-        model = (
-            recipe.label + f" at step {step:,}" * isinstance(recipe, Recipe) + f", {job.method}" * (job.method != PLAIN)
-        )
-        say(f"{model}, {job.sampler_label} sampler, scored by {self.extractor.summary.name}")
+        model = f"{self.run.label} at step {step:,}" if isinstance(recipe, Recipe) else recipe.label
+        method = "" if job.method == PLAIN else f", {job.method}"
+        say(f"{model}{method}, {job.sampler_label} sampler, scored by {self.extractor.summary.name}")
 
 
 def results_of(

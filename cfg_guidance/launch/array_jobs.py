@@ -18,8 +18,8 @@ from cfg_guidance.workflows.scorers import rehearsed_jobs
 from cfg_guidance.workflows.train import starts_of
 
 
-def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys], set[Path]]:
-    """The keys that narrow the command down to each job, and folders that keep their checkpoints from pruning."""
+def split(verb: str, keys: Keys, runs: list[Settings], *, at_once: int) -> tuple[list[Keys], set[Path]]:
+    """The command's keys, narrowed down to each job, and folders that keep their checkpoints from pruning."""
     if verb == "train":
         starts_of(runs)
         has_both = len({each.kind for each in runs}) > 1  # With `network` named, a job trains that alone.
@@ -27,9 +27,9 @@ def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys],
         own = flatten(dict(runs[-1].classifier), "classifier.")
         of_model, of_classifier = ({"network": "unet"}, {"init": None} | own) if has_both else ({}, {})
         return [
-            {"p_uncond": each.run.p_uncond} | of_model
+            _narrowed(each.own_keys, {"p_uncond": each.run.p_uncond} | of_model)
             if each.kind == "unet"
-            else {"network": "classifier"} | of_classifier
+            else _narrowed(each.own_keys, {"network": "classifier"} | of_classifier)
             for each in runs
         ], set()
     if runs[0].checkpoint:  # Here, since the nodes of a cluster often have no network.
@@ -37,7 +37,7 @@ def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys],
             fetched(source)
         _ = models_of(runs)[0].definition.codec
     if verb != "sweep":
-        return [{}], set()
+        return [keys], set()
     pieces, pins, undrawn = [], set(), []
     for settings, model in zip(runs, models_of(runs), strict=True):
         run, weights, guide = settings.run, ScoredWeights.of(settings.run, model), guide_of(settings, model)
@@ -45,6 +45,8 @@ def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys],
         if not settings.checkpoint:
             pins.add(run.shards_of(weights.step) / "queued")  # The jobs may wait for days, while the training goes on.
             same |= {"p_uncond": run.p_uncond, "train.steps": weights.step}
+            if any(other.varied for other in Run.all_in(settings.folder)):
+                same["run"] = run.folder.name
         if guide and isinstance(path := guide.path, Path) and path in Run(path.parent.parent).checkpoints():
             pins.add(Run(path.parent.parent).shards_of(step_of(path)) / "queued")
         scored = [
@@ -52,7 +54,7 @@ def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys],
         ]
         jobs = rehearsed_jobs(settings, model, guide, torch.device("cpu"))
         for job in (job.sampling for job in jobs):
-            pieces.append(same | {"w": job.w, "T": job.T, "seed": job.seed})
+            pieces.append(_narrowed(keys, same | {"w": job.w, "T": job.T, "seed": job.seed}))
             if job.identity() not in scored:
                 undrawn.append(
                     job.num_samples - items_saved(run.samples_folder(job, weights.weights_digest), job.num_samples)
@@ -62,3 +64,8 @@ def split(verb: str, runs: list[Settings], *, at_once: int) -> tuple[list[Keys],
     what = f"scoring {min(len(undrawn), at_once)} cells at once (array_parallelism)" if held else f"the sweep{KEEPING}"
     require_disk(settings.runs_dir, needed, what)
     return pieces, pins
+
+
+def _narrowed(keys: Keys, own: Keys) -> Keys:
+    """With the job's own keys first, where they are easy to see."""
+    return own | keys | own

@@ -47,9 +47,9 @@ def submit(command: Command, each_job: list[list[Settings]]) -> Outcome:
     launcher = Launcher(overrides, folders, logs, _defaults(jobs[0], request))
     commands, pins = [], set()
     for own, runs in zip(command.jobs, each_job, strict=True):
-        pieces, needed = split(verb, runs, at_once=launcher.options.get("array_parallelism", 1))
+        pieces, needed = split(verb, own, runs, at_once=launcher.options.get("array_parallelism", 1))
         device = {"device": "cuda"} if request.has_gpus and runs[0].device == "auto" else {}  # So never the CPU.
-        commands += [[verb, *arguments_of(piece | own | piece | device, command.catalogue)] for piece in pieces]
+        commands += [[verb, *arguments_of(piece | device, command.catalogue)] for piece in pieces]
         pins |= needed
     say(f"Sending {len(commands)} job{'s' * (len(commands) > 1)}, with logs in {logs}")
     for number, words in enumerate(commands):

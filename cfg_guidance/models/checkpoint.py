@@ -12,6 +12,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.files import unused_name
+from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.folders import Run, step_of
 from cfg_guidance.store.records import CheckpointRecord
 from cfg_guidance.store.tensor_files import StoredTensors, digest_tensors
@@ -78,7 +79,9 @@ def newest_checkpoint(run: Run, *checks: Callable[[Checkpoint], object]) -> Chec
 
 def refuse_misplaced(checkpoint: Checkpoint, run: Run) -> None:
     record = checkpoint.record
-    if (run.label, step_of(checkpoint.path)) != (record.recipe.label, record.step):
+    trained = {key: spell(value) for key, value in record.recipe.train.model_dump(exclude={"precision"}).items()}
+    is_of_another = any(run.varied.get(f"train.{key}", value) != value for key, value in trained.items())
+    if is_of_another or (run.label.split()[0], step_of(checkpoint.path)) != (record.recipe.label, record.step):
         raise UserError(
             f"{checkpoint.path} holds step {record.step:,} of {record.recipe.label}, "
             "which is not what its path says. Move it to where it belongs"

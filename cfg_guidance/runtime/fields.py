@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -65,6 +65,14 @@ UserPath = Annotated[Path, AfterValidator(absolute)]
 FileLocation = Annotated[Location, AfterValidator(file_location)]
 ModelLocation = Annotated[Location, AfterValidator(model_location)]
 Precision = Literal["auto", "bf16", "fp32"]
+Item = TypeVar("Item")
+# Rounded so that range(0,1,0.1) names the same cells as 0,0.1,…; adding zero turns −0 into 0.
+Tidy = AfterValidator(lambda value: round(value, 12) + 0.0)
+Several = Annotated[
+    list[Item], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
+Axis = Annotated[Several[Item], AfterValidator(lambda values: list(dict.fromkeys(values)))]
+Weight = Annotated[Real, Field(ge=-1, le=1000), Tidy]
 
 
 class Section(BaseModel):

@@ -27,7 +27,7 @@ def as_classifier(schema: Schema, model: Component) -> tuple[Schema, Component]:
     own, unet = schema.classifier.model_dump(), Architecture.checked(model.parameters, "model.")
     sizes = {key: own.pop(key) or getattr(unet, key) for key in ("channels", "blocks")}
     sizes |= {"head_channels": math.gcd(unet.head_channels, sizes["channels"]), "heads": None, "dropout": 0.0}
-    train = schema.train.model_copy(update=own | {"preview_every": 0})
+    train = schema.train.model_copy(update=own | {"preview_every": 0, "score_every": 0, "keep_at": None})
     return schema.model_copy(update={"network": "classifier", "train": train}), replace(
         model, parameters=unet.model_dump() | sizes
     )

@@ -13,6 +13,7 @@ from cfg_guidance.settings.layers import Layer, Tier, expanded, layer_of
 from cfg_guidance.store.records import CommandRecord, RunRecord
 
 DEFAULT_EXPERIMENT, LONE_EXPERIMENT = "digits", "pretrained"
+NEVER_STORED = ["out", "checkpoint", "samples", "train.wandb"]
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Experiment:
 
 
 def _stored(keys: Keys) -> Keys:
-    """A runs folder may be someone else's. It may not say where to write, nor read the environment."""
+    """A runs folder may be someone else's. It may not say where to write or upload, nor read the environment."""
     if found := next((key for key, value in keys.items() if re.search(r"\$\{[^{}]*(:|\$\{)", str(value))), None):
         raise UserError(f"the run's record has {found}={keys[found]}, which is not resolved from a stored file")
-    return {key: value for key, value in keys.items() if not is_under(key, ["out", "checkpoint", "samples"])}
+    return {key: value for key, value in keys.items() if not is_under(key, NEVER_STORED)}

@@ -109,6 +109,12 @@ class Merged:
         owners = (None, self.values[group])
         return {key: value for owner, key, value in self._parameters if group_of(key) == group and owner in owners}
 
+    def parameters(self, group: str) -> Keys:
+        """With the defaults, if this command has the component's file. References are left as they are."""
+        name = self.values[group]
+        defaults = self.catalogue.keys_of(group, name) if name in self.catalogue.names(group) else {}
+        return {f"{group}.{key}": value for key, value in defaults.items()} | self.given(group)
+
     def is_in_effect(self, key: str) -> bool:
         """A parameter is not, once another component has been chosen."""
         return not (group := group_of(key)) or key in self.given(group)

@@ -9,11 +9,20 @@ from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.schema import MOST_CELLS, Schema
 from cfg_guidance.store.records import CheckpointRecord
 
+MOST_SCORINGS = 1000
+
 
 def refuse_senseless(schema: Schema, keys: Keys, model: Component | None, *, runs: int) -> None:
     """`keys` are this command's."""
     if (cells := runs * len(schema.w) * len(schema.T) * len(schema.seed)) > MOST_CELLS:
         raise UserError(f"p_uncond, w, T and seed make {cells:,} cells, and the limit is {MOST_CELLS:,}. Give fewer")
+    if schema.train.score_every and schema.train.steps > MOST_SCORINGS * schema.train.score_every:
+        raise UserError(
+            f"train.score_every={schema.train.score_every} would score and keep more than {MOST_SCORINGS:,} "
+            "checkpoints. Give a larger number of steps between them"
+        )
+    if "train.keep_at" in keys and (last := max(schema.train.keep_at or [0])) > schema.train.steps:
+        raise UserError(f"train.keep_at={last} is past the end of training, which is train.steps={schema.train.steps}")
     if schema.checkpoint and "p_uncond" in keys:
         raise UserError("checkpoint= and p_uncond= both name a model. Leave one out")
     has_variant = any(is_under(key, ["interval", "apg", "rescale", "guided_channels"]) for key in keys)

@@ -15,7 +15,8 @@ from cfg_guidance.store.records import READING, CheckpointRecord, CommandRecord,
 from cfg_guidance.training.options import CLASSIFIERS_OWN
 
 FORGOTTEN = [*PLACE, "p_uncond", "network", "device", "devices", "compile", "sample_batch", "train.micro_batch"]
-"""These choose the run or suit the machine."""
+FORGOTTEN += ["train.wandb"]
+"""These choose the run, suit the machine or name an account."""
 SHAPE = {"resolution", "channels", "resize", "upright"}
 
 

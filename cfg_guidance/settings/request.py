@@ -1,8 +1,11 @@
 """One job of a command, with the experiment and the folder of runs that its keys lead to."""
 
+import copy
 import os
 import shlex
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +14,9 @@ from cfg_guidance.components.catalogue import PACKAGED, Catalogue, Keys
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.fields import WEIGHT_SUFFIXES, absolute, is_address, name_of
 from cfg_guidance.runtime.spelling import shareable
+from cfg_guidance.settings.ablation import Ablation, StoredRun
 from cfg_guidance.settings.arguments import arguments_of
+from cfg_guidance.settings.command import TRAINING_VERBS
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT, LONE_EXPERIMENT, Experiment
 from cfg_guidance.settings.layers import Merged, Tier
 from cfg_guidance.settings.refusals import refuse_other_than_a_folder_name
@@ -21,15 +26,23 @@ from cfg_guidance.settings.verbs import SHOWN
 from cfg_guidance.store.folders import CLASSIFIER, LONE, RUN_PREFIX, Run
 from cfg_guidance.store.records import CheckpointRecord, ForeignFile, RunRecord
 
-TRAINING_VERBS = ("train", "reproduce", "plan")
+
+@dataclass(frozen=True)
+class Shared:
+    """What the requests of one job read only once."""
+
+    opened: dict[str, Any]
+    """As an Opener's."""
+    stored: dict[Path, list[StoredRun]] = field(default_factory=dict)
+    ablations: dict[Path, Ablation] = field(default_factory=dict)
 
 
 class Request:
-    def __init__(self, verb: str, keys: Keys, catalogue: Catalogue, opened: dict[str, Any]):
-        """`opened` is as an Opener's."""
+    def __init__(self, verb: str, keys: Keys, catalogue: Catalogue, shared: Shared):
         self.shown = {key: keys[key] for key in SHOWN if verb == "table" and key in keys}
-        keys = {key: value for key, value in keys.items() if key not in self.shown}
-        self.verb, self.keys, self.catalogue, self.opened = verb, keys, catalogue, opened
+        self.run_name = str(keys["run"]) if keys.get("run") else None
+        keys = {key: value for key, value in keys.items() if key not in (*self.shown, "run")}
+        self.verb, self.keys, self.catalogue, self.opened = verb, keys, catalogue, shared.opened
         self.has_experiment = bool({"experiment", "name"} & keys.keys())
         usual = LONE_EXPERIMENT if keys.get("checkpoint") else DEFAULT_EXPERIMENT
         self.experiment = Experiment.read(keys.get("experiment", usual), catalogue)
@@ -41,35 +54,48 @@ class Request:
                 f"experiment={self.experiment.name} scores a model that is trained already. Run `cfg reproduce` with "
                 "it, or name another experiment and start from that model with init="
             )
+        if self.run_name and self.checkpoint:
+            raise UserError("checkpoint= and run= both name a model. Leave one out")
         self.folder = self._find_folder()
-        uses_runs = not self.checkpoint and (verb != "eval" or self.has_experiment)
-        self.runs = [run for run in Run.all_in(self.folder) if uses_runs and experiment_of(run)]
-        if self.runs and "experiment" not in keys and verb != "table":
-            self.experiment = Experiment.read(cast(str, experiment_of(self.runs[0])), catalogue)
-        alike = [run for run in self.runs if experiment_of(run) == self.experiment.name]
-        # A run with p_uncond=0 is often only there to hold someone else's weights.
-        self.beside = min(alike, key=lambda run: (not run.p_uncond, not run.checkpoints()), default=None)
-        """The run that a new one takes its settings from."""
-        has_copy = self.beside and (verb == "table" or self.beside.recall().defaults)
+        self.lone, self.classifier = Run(self.folder / LONE), Run(self.folder / CLASSIFIER)
+        if self.folder not in shared.stored:
+            uses_runs = not self.checkpoint and (verb != "eval" or self.has_experiment)
+            found = map(StoredRun, Run.all_in(self.folder) if uses_runs else [])
+            shared.stored[self.folder] = [each for each in found if each.experiment]
+        stored = shared.stored[self.folder]
+        if stored and "experiment" not in keys and verb != "table":
+            self.experiment = Experiment.read(cast(str, stored[0].experiment), catalogue)
+        if self.folder not in shared.ablations:
+            shared.ablations[self.folder] = Ablation(self.folder, stored, self.experiment, catalogue)
+        self.ablation = shared.ablations[self.folder]
+        self.runs, self.beside = self.ablation.stored, next(iter(self.ablation.alike), None)
+        """A new run takes its settings from the one beside it."""
+        has_copy = self.beside and (verb == "table" or self.runs[self.beside].record.defaults)
         if self.experiment.files is None and not has_copy:
             catalogue.require("experiment", self.experiment.name)
+
+    def changed(self, keys: Keys | None = None, without: Collection[str] = ()) -> "Request":
+        """With other training keys, in the same folder."""
+        request = copy.copy(self)
+        request.keys = {key: value for key, value in self.keys.items() if key not in without} | (keys or {})
+        return request
 
     @cached_property
     def merged(self) -> Merged:
         """The values that choose the runs, before any is chosen."""
-        record = self.beside.recall() if self.beside and self.verb != "table" else RunRecord()
+        record = self.runs[self.beside].record if self.beside and self.verb != "table" else RunRecord()
         return Merged(
             [*self.experiment.layers(record, recalled(record, self.verb)), (Tier.COMMAND, self.keys)], self.catalogue
         )
 
     @cached_property
-    def named_runs(self) -> list[Run]:
-        """Those of the command's p_uncond, or else of the experiment's."""
+    def p_uncond(self) -> list[float]:
+        """The command's values, or else the experiment's."""
         if self.checkpoint:
-            return [Run(self.folder / LONE)]
+            return [0]
         fills_table = self.verb in ("reproduce", "plan") and self.merged.value("table.columns") == "p_uncond"
         key = "table.values" if fills_table and "p_uncond" not in self.keys else "p_uncond"
-        return [Run.at(self.folder, each) for each in Models.checked({"p_uncond": self.merged.value(key)}).p_uncond]
+        return Models.checked({"p_uncond": self.merged.value(key)}).p_uncond
 
     def checkpoint_of(self, run: Run) -> CheckpointRecord | None:
         """The description of the one that the verb will start from or use."""
@@ -82,7 +108,7 @@ class Request:
         if not self.trains and isinstance(step := self.keys.get("train.steps"), int):
             with suppress(ValueError, FileNotFoundError):
                 return CheckpointRecord.in_file(run.checkpoint_path(step))
-        return run.newest_record()
+        return self.runs[run].checkpoint if run in self.runs else run.newest_record()
 
     def spelled(self) -> str:
         """Without any path that lies outside the working folder."""
@@ -113,10 +139,3 @@ def _folder_name(checkpoint: str) -> str:
     name = path.stem if path.suffix in WEIGHT_SUFFIXES else path.name
     is_a_part = name.startswith((RUN_PREFIX, ".")) or name in ("unet", "unet_ema", "transformer", "cache")
     return f"{path.parent.name}_{name}".lstrip(".") if is_a_part else name
-
-
-def experiment_of(run: Run) -> str | None:
-    """None if there is no such run yet."""
-    if experiment := run.recall().experiment:
-        return experiment
-    return record.experiment if (record := run.newest_record()) else DEFAULT_EXPERIMENT if run.checkpoints() else None

@@ -39,6 +39,8 @@ class Settings(Schema):
     """For the user, of values that this command did not give."""
     command: str
     """As a cell records it."""
+    own_keys: Keys
+    """The command's keys, with lists on training keys narrowed down to this run."""
     shown: dict[str, Any]
     """As `--cfg job` prints them."""
     ranks: int

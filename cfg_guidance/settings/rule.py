@@ -11,19 +11,22 @@ Nothing outside this package asks where a value came from.
 
 from typing import Any
 
+from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.components.component import GROUPS, Component
 from cfg_guidance.data.options import DataChoice
 from cfg_guidance.reporting.selection import Selection
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.spelling import is_under, spell
+from cfg_guidance.settings.ablation import StoredRun
 from cfg_guidance.settings.assumptions import assumed
 from cfg_guidance.settings.classifier import as_classifier, classifiers_keys
+from cfg_guidance.settings.command import Varied
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT
 from cfg_guidance.settings.layers import Merged, Tier, group_of
 from cfg_guidance.settings.lone import OF_TRAINING, ONLY_UNGUIDED, lone_model, models_defaults, models_shape, reading_of
 from cfg_guidance.settings.refusals import contradictions, refuse_contradictions, refuse_senseless
 from cfg_guidance.settings.remembered import completed, recalled, with_command, without
-from cfg_guidance.settings.request import Request, experiment_of
+from cfg_guidance.settings.request import Request
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.settings.schema import Schema, ShownKeys
 from cfg_guidance.settings.verbs import VERBS
@@ -35,14 +38,17 @@ from cfg_guidance.store.records import RunRecord
 class RunSettings:
     """The rule, applied to one run."""
 
-    def __init__(self, request: Request, run: Run):
+    def __init__(self, request: Request, run: Run, origin: Run | None = None, varied: set[str] | None = None):
+        """A new run takes its settings from `origin`. `varied` are the keys that tell the folder's runs apart."""
+        self.varied = request.ablation.varied if varied is None else varied
         self.request, self.run, self.is_classifier = request, run, run.label == CLASSIFIER
         self.keys = classifiers_keys(request.keys) if self.is_classifier else dict(request.keys)
         if "data.public" in self.keys:
             self.keys.setdefault("data.path", None)
         self.checkpoint = request.checkpoint_of(run)
-        self.is_new = not (run in request.runs or self.is_classifier) or experiment_of(run) != request.experiment.name
-        origin = request.beside if self.is_new else run
+        stored = StoredRun(run) if self.is_classifier else request.runs.get(run)
+        self.is_new = not stored or stored.experiment != request.experiment.name
+        self.origin = origin = (origin or request.beside) if self.is_new else run
         self.beside = origin.newest_record() if origin and self.is_new else None
         self.record = origin.recall() if origin and request.verb != "table" else RunRecord()
         if origin and self.record.defaults is None and (known := self.beside or self.checkpoint):
@@ -86,7 +92,7 @@ class RunSettings:
         values, components = self.merged.resolve(self._groups())
         values["p_uncond"] = 0 if self.is_classifier or request.checkpoint else self.run.p_uncond
         schema = Schema.checked(values)
-        refuse_senseless(schema, keys, components.get("model"), runs=len(request.named_runs))
+        refuse_senseless(schema, keys, components.get("model"), runs=len(request.p_uncond))
         if self.is_classifier:
             schema, components["model"] = as_classifier(schema, components["model"])
             values["train"] = schema.train.model_dump()
@@ -109,6 +115,7 @@ class RunSettings:
             remembered=self._remembered(),
             shared_init=self.beside.recipe.init if self.beside and inherits_init else None,
             command=request.spelled(),
+            own_keys=self._own_keys(),
             notes=self._notes(),
             shown={key: values[key] for key in values if key not in unused} | self._shown(components),
             ranks=max(ranks.COUNT, schema.devices or 1),
@@ -122,6 +129,12 @@ class RunSettings:
             study_samples=schema.num_samples if "num_samples" in keys else None,
         )
 
+    def _own_keys(self) -> Keys:
+        if self.is_classifier or not self.request.trains:
+            return self.request.keys
+        values = self.request.ablation.values_of(self.origin, self.varied, self.keys)
+        return self.request.keys | {key: Varied([value]) for key, value in values.items()}
+
     def _is_from(self, key: str, *tiers: Tier) -> bool:
         return self.merged.tiers.get(key) in tiers
 
@@ -132,6 +145,8 @@ class RunSettings:
             return []
         if self.request.verb == "train":  # The rule may need a classifier, and what is to be remembered is checked now.
             listed = [*listed, "guidance", *(group_of(key) or key for key in self.keys)]
+            if self.merged.value("train.score_every"):
+                listed += ["sampler", "extractor"]
         return [group for group in GROUPS if group in listed and not (self.request.checkpoint and group in OF_TRAINING)]
 
     def _data_choice(self, schema: Schema) -> DataChoice:
@@ -159,7 +174,7 @@ class RunSettings:
         request, notes = self.request, [ONLY_UNGUIDED] * (self.only_unguided and self._is_from("w", Tier.DEFAULTS))
         typed = {key: value for each in self.commands for key, value in each.keys.items()}
         used = [key for key in typed if self._is_from(key, Tier.RUN) and is_under(key, VERBS[request.verb].keys)]
-        if used := [key for key in used if self.merged.is_in_effect(key)]:
+        if used := [key for key in used if self.merged.is_in_effect(key) and key not in self.varied]:
             notes.append(f"Remembered from training: {' '.join(f'{key}={spell(typed[key])}' for key in used)}")
         in_files = {key: value for keys in request.experiment.files or () for key, value in keys.items()}
         edited = {key: value for key, value in in_files.items() if key not in typed and key not in self.keys}

@@ -1,13 +1,14 @@
 """Every key but those of components, typed and checked. The descriptions are what `--help` prints."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
 from cfg_guidance.data.options import DataOptions
 from cfg_guidance.models.reading import FileKeys
 from cfg_guidance.networks.architecture import Architecture, NetworkKind
 from cfg_guidance.runtime.fields import (
+    Axis,
     Count,
     FileLocation,
     Fraction,
@@ -17,7 +18,10 @@ from cfg_guidance.runtime.fields import (
     Rising,
     Section,
     Seed,
+    Several,
+    Tidy,
     UserPath,
+    Weight,
     Whole,
 )
 from cfg_guidance.store.studies import Study
@@ -27,14 +31,6 @@ MOST_CELLS = 100_000
 PATH_KEYS = {"runs_dir", "data.path", "reference", "checkpoint", "init", "guide", "vae", "out", "samples", "heldout"}
 MODEL_KEYS = {"checkpoint", "init", "guide", "vae"}
 """These also take an address or a hub name."""
-Item = TypeVar("Item")
-# Rounded so that range(0,1,0.1) names the same cells as 0,0.1,…; adding zero turns −0 into 0.
-Tidy = AfterValidator(lambda value: round(value, 12) + 0.0)
-Several = Annotated[
-    list[Item], Field(min_length=1), BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-]
-Axis = Annotated[Several[Item], AfterValidator(lambda values: list(dict.fromkeys(values)))]
-Weight = Annotated[Real, Field(ge=-1, le=1000), Tidy]
 
 
 class ClassifierKeys(Section):
@@ -68,6 +64,12 @@ class TableKeys(Section):
     columns: Literal["p_uncond", "T"]
     values: Axis[Real]
     w: Axis[Weight]
+
+
+class Steps(Section):
+    """A list on train.steps."""
+
+    steps: Axis[Annotated[Whole, Field(ge=1)]]
 
 
 class ShownKeys(Section):
@@ -159,6 +161,7 @@ class Schema(Models, FileKeys):
 
 DESCRIPTIONS = {
     **Schema.descriptions(),
+    "run": "one run of an ablation, by the name of its folder",
     "guidance": "the rule: cfg (the paper's), classifier, auto, schedule, cfgpp, icg, diffusers or your own",
     "sampler": "ancestral (the paper's), ddim, sde2m, heun, learned_variance, euler_maruyama or your own",
     "model": "the network: unet, whose parameters follow, edm2, dit or your own",

@@ -300,7 +300,7 @@ class RunRecord(Record):
     """What was typed to train it, oldest first."""
     data_path: Path | None = None
     final_steps: list[int] | None = None
-    """Each train.steps that the run has been given. The checkpoints there are kept. None if that is not known."""
+    """Each step that the run was told to end at or to keep. Those checkpoints stay. None if that is not known."""
 
     @property
     def layers(self) -> list[dict[str, Any]]:

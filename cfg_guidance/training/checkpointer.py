@@ -8,9 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from cfg_guidance.data.cache import Dataset
+from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import progress, say
 from cfg_guidance.runtime.device import Hardware
-from cfg_guidance.store.records import CheckpointRecord
+from cfg_guidance.store.records import CheckpointRecord, TimeRecord
 from cfg_guidance.store.tensor_files import Tensors, digest_tensors, dtypes_of
 from cfg_guidance.training.monitor import Monitor
 from cfg_guidance.training.retention import prune_checkpoints, save_checkpoint
@@ -25,15 +26,19 @@ class Checkpointer:
     def __init__(self, monitor: Monitor, dataset: Dataset, training: Training, hardware: Hardware):
         self.run, self.trainer, self.dataset = monitor.run, monitor.trainer, dataset
         self.monitor, self.training, self.hardware = monitor, training, hardware
-        self.label = self.trainer.recipe.label
+        self.label, self.kept_steps = self.run.label, training.options.kept_steps
         self.bar = progress(self.label, training.options.steps, "step", self.trainer.step)
         self.saved = time.monotonic()
+        # A run that began before its time was recorded has none, since the first part of it is not known.
+        recorded = self.run.training_seconds() if self.trainer.step else {0: 0.0}
+        self.seconds = {step: each for step, each in recorded.items() if step <= self.trainer.step}
+        self.started, self.seconds_before = time.monotonic(), self.seconds.get(self.trainer.step)
 
     def after_step(self, result: Tensor, *, stopping: bool) -> None:
         options, step, monitor = self.training.options, self.trainer.step, self.monitor
         monitor.pending.append(result)
-        is_last = step == options.steps
-        save_due = is_last or stopping or time.monotonic() - self.saved >= 60 * options.checkpoint_minutes
+        is_kept = step in self.kept_steps
+        save_due = is_kept or stopping or time.monotonic() - self.saved >= 60 * options.checkpoint_minutes
         preview_due = options.preview_every and step % options.preview_every == 0
         guide_due = step == math.ceil(GUIDE_AT * options.steps) and self.trainer.recipe.network == "unet"
         if save_due or preview_due or guide_due or step % STEPS_BETWEEN_CHECKS == 0:
@@ -42,7 +47,7 @@ class Checkpointer:
         if guide_due:
             self._write(self.run.guide_path(step), {}, None)
         # A spike may be the start of a divergence, whose checkpoints would push the good ones out.
-        if save_due and (is_last or not monitor.health.spiking):
+        if save_due and (is_kept or not monitor.health.spiking):
             self.save()
             if stopping:
                 say(f"{self.label}: saved at step {step:,}")
@@ -57,6 +62,9 @@ class Checkpointer:
         self.monitor.close()
 
     def save(self) -> None:
+        if self.seconds_before is not None:
+            self.seconds[self.trainer.step] = self.seconds_before + (time.monotonic() - self.started) * ranks.COUNT
+            TimeRecord(seconds=self.seconds).write(self.run.time_path)
         self._write(self.run.checkpoint_path(self.trainer.step), *self.trainer.training_state())
         prune_checkpoints(self.run)
         self.saved = time.monotonic()

@@ -10,6 +10,10 @@ UNTRAINED_LOSS = 1.0  # That of a new network which predicts ε = 0. Another obj
 SHORT, LONG = 10, 100
 
 
+class Diverged(UserError):
+    pass
+
+
 class Health:
     def __init__(self, lowest: float | None = None, first: float | None = None):
         """A resumed run has the lowest level of its loss, and that of its first step, from its checkpoint."""
@@ -44,8 +48,8 @@ class Health:
         return min(10 * self.lowest, max(2 * self.lowest, 0.9 * self.untrained)) if self.lowest > 0 else math.inf
 
 
-def _diverged(how: str) -> UserError:
-    return UserError(
+def _diverged(how: str) -> Diverged:
+    return Diverged(
         f"training diverged: {how}. Checkpoints from before it are kept. "
         "Try a lower train.learning_rate, or precision=fp32, under another name="
     )

@@ -17,16 +17,24 @@ from cfg_guidance.runtime.console import say, say_once
 from cfg_guidance.runtime.device import COMPILING, Hardware
 from cfg_guidance.store.records import Recipe
 from cfg_guidance.training.checkpointer import Checkpointer
+from cfg_guidance.training.health import Diverged
 from cfg_guidance.training.monitor import Monitor
 from cfg_guidance.training.run import Training
+from cfg_guidance.training.tracking import Tracker
 from cfg_guidance.training.trainer import Trainer
 from cfg_guidance.training.warm_start import first_weights
 
+DIVERGED = 1000
+"""A reason to stop that is larger than the number of any signal."""
 
-def train_run(training: Training, start: Checkpoint | None, dataset: Dataset, hardware: Hardware) -> None:
+
+def train_run(
+    training: Training, start: Checkpoint | None, dataset: Dataset, hardware: Hardware, until: int, tracker: Tracker
+) -> None:
+    """Up to the step `until`, where it saves. If the run diverges, every rank raises Diverged."""
     run, options, resumed = training.run, training.options, start.record if start else None
     recipe = resumed.recipe if resumed else training.recipe(dataset.summary, hardware.precision)
-    label, share, hardware = recipe.label, ranks.share(options.batch_size), hardware.at(recipe.train.precision)
+    label, share, hardware = run.label, ranks.share(options.batch_size), hardware.at(recipe.train.precision)
     definition = training.definition_for(recipe.data.classes, recipe)
     trainer = build_trainer(
         recipe, definition, training.optimizer, hardware, options.steps, len(share), options.micro_batch
@@ -38,28 +46,33 @@ def train_run(training: Training, start: Checkpoint | None, dataset: Dataset, ha
         trainer.start_from(first_weights(training.init, dataset.classes, as_they_are=not options.steps))
     trainer.join_ranks()
     say(
-        f"{label}: {f'steps {trainer.step + 1:,} to {options.steps:,}' if options.steps else 'no steps'}, "
+        f"{label}: {f'steps {trainer.step + 1:,} to {until:,}' if options.steps else 'no steps'}, "
         f"{sum(weight.numel() for weight in trainer.weights):,} parameters, "
         f"batch {options.batch_size} in parts of {trainer.micro_batch}, {hardware.precision}"
     )
-    started, stop = time.monotonic(), 0
+    started, stop, divergence = time.monotonic(), 0, None
     checkpointer = None
     if ranks.FIRST:
-        monitor = Monitor(run, trainer, resumed)
+        monitor = Monitor(run, trainer, resumed, tracker)
         checkpointer = Checkpointer(monitor, dataset, training, hardware)
     with stopping.deferral() as signal_received, closing(checkpointer) if checkpointer else nullcontext():
-        while trainer.step < options.steps and not stop:
+        while trainer.step < until and not stop:
             rows = batch_rows(
                 trainer.step, batch_size=options.batch_size, images=len(dataset.labels), seed=options.seed
             )[share]
             pixels, labels = (_send(array, hardware.device) for array in (dataset.images(rows), dataset.labels[rows]))
             result = trainer.update(pixels, labels)
-            stop = ranks.largest(signal_received())
-            if checkpointer:
-                checkpointer.after_step(result, stopping=bool(stop))
+            stop = ranks.largest(DIVERGED if divergence else signal_received())
+            if checkpointer and not divergence:
+                try:
+                    checkpointer.after_step(result, stopping=bool(stop))
+                except Diverged as error:
+                    divergence = error  # The other ranks hear of it at the next step.
         if checkpointer and not options.steps:
             checkpointer.save()
-        ranks.barrier()  # The first rank to leave may end the job, so none does before the save.
+        # This waits for the save too, since the first rank to leave may end the job.
+        if found := ranks.from_first(lambda: divergence):
+            raise found
         if stop:
             raise stopping.Stopped(stop)
     if checkpointer:

@@ -16,14 +16,15 @@ from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.store.folders import Run
 from cfg_guidance.store.records import CheckpointRecord
 from cfg_guidance.training.health import Health
+from cfg_guidance.training.tracking import Tracker
 from cfg_guidance.training.trainer import Trainer
 
 PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T = 10, 4, 32
 
 
 class Monitor:
-    def __init__(self, run: Run, trainer: Trainer, resumed: CheckpointRecord | None):
-        self.run, self.trainer = run, trainer
+    def __init__(self, run: Run, trainer: Trainer, resumed: CheckpointRecord | None, tracker: Tracker):
+        self.run, self.trainer, self.tracker = run, trainer, tracker
         threading.excepthook = _unless_disk_error
         # purge_step hides the points that an interrupted run logged after its last checkpoint.
         self.writer = SummaryWriter(str(run.folder / "tensorboard"), purge_step=trainer.step + 1)
@@ -53,6 +54,7 @@ class Monitor:
         }
         for name, value in curves.items():
             self.writer.add_scalar(f"train/{name}", value, step)
+        self.tracker.log(step, {f"train/{name}": value for name, value in curves.items()})
         self.pending, self.since = [], time.monotonic()
 
     def preview(self, v: float) -> None:
@@ -78,6 +80,7 @@ class Monitor:
         with atomic(self.run.folder / "samples" / f"step_{trainer.step:08d}.png") as partial:
             grid.save(partial)
         self.writer.add_image("samples", np.asarray(grid.convert("RGB")), trainer.step, dataformats="HWC")
+        self.tracker.log(trainer.step, {"samples": grid})
         self.since = time.monotonic()
 
     def close(self) -> None:

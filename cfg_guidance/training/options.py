@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from cfg_guidance.runtime.fields import Count, Fraction, Precision, Real, Section, Seed, Whole
+from cfg_guidance.runtime.fields import Axis, Count, Fraction, Precision, Real, Section, Seed, Weight, Whole
 
 
 class TrainOptions(Section):
@@ -19,6 +19,23 @@ class TrainOptions(Section):
     micro_batch: Count | None = Field(description="images in memory at once; null picks what fits")
     checkpoint_minutes: Real = Field(ge=0, description="time between checkpoints")
     preview_every: Whole = Field(ge=0, description="steps between sample grids; 0 for none")
+    keep_at: Axis[Count] | None = Field(description="steps whose checkpoints are kept, to score later; takes a list")
+    score_every: Whole = Field(ge=0, description="steps between scorings while training; 0 for none")
+    score_w: Axis[Weight] = Field(description="the w of those scorings; takes a list")
+    score_samples: Count | None = Field(
+        ge=2, le=1_000_000, description="their number of samples; null is num_samples, up to 10,000"
+    )
+    wandb: str | None = Field(description="the Weights & Biases project to log to; null for none")
+
+    @property
+    def scored_steps(self) -> list[int]:
+        """Those at which training pauses to be scored."""
+        return [*range(self.score_every, self.steps, self.score_every), self.steps] if self.score_every else []
+
+    @property
+    def kept_steps(self) -> set[int]:
+        """Those whose checkpoints are never pruned."""
+        return {step for step in [*(self.keep_at or []), *self.scored_steps, self.steps] if step <= self.steps}
 
 
 CLASSIFIERS_OWN = ("channels", "blocks", "steps", "batch_size", "learning_rate", "weight_decay")

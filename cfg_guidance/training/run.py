@@ -1,5 +1,6 @@
 """One run as a command asks for it: whether that is the run on disk, and training it from where it stands."""
 
+import shlex
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -104,7 +105,11 @@ class Training:
                 )
         if changed:
             old, new = (" ".join(f"{self.key(key)}={spell(keys.get(key))}" for key in changed) for keys in (then, now))
-            raise UserError(f"{folder} was trained with {old}, not {new}. Use {old} to go on with it, {START_AFRESH}")
+            message = f"{folder} was trained with {old}, not {new}. Use {old} to go on with it, {START_AFRESH}"
+            if len(changed) == 1 and (key := changed[0]) != "train.steps" and recipe.network == "unet":
+                both = f"{key}={spell(then.get(key))},{spell(now.get(key))}"
+                message += f". To compare the two in one table, write {shlex.quote(both)}"
+            raise UserError(message)
         if self.init and (recipe.init and recipe.init.digest) != self.init.summary.digest:
             raise UserError(
                 f"{folder} started from {recipe.init.name if recipe.init else 'random weights'}, not from "
@@ -115,7 +120,7 @@ class Training:
         final_steps = self.run.recall().final_steps
         if final_steps is None:  # Any checkpoint that is there may have ended the run.
             final_steps = list(map(step_of, self.run.checkpoints()))
-        update = {"data_path": self.data.options.path, "final_steps": sorted({*final_steps, self.options.steps})}
+        update = {"data_path": self.data.options.path, "final_steps": sorted({*final_steps, *self.options.kept_steps})}
         self.remembered.model_copy(update=update).write(self.run.record_path)
 
 

@@ -13,11 +13,11 @@ from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.training.run import Starts
-from cfg_guidance.training.runs import train_all
 from cfg_guidance.workflows.parts import announce, hardware_for
 from cfg_guidance.workflows.planning.progress import TableProgress
+from cfg_guidance.workflows.progress import log_scores
 from cfg_guidance.workflows.scorers import scorers_of
-from cfg_guidance.workflows.train import starts_of
+from cfg_guidance.workflows.train import scoring_while_training, starts_of, train
 from cfg_guidance.workflows.workers import helped_by, worker_count
 
 
@@ -31,6 +31,12 @@ def run(runs: list[Settings]) -> None:
     if ranks.FIRST:
         print()
         write_report([first.folder], TableLayout(**dict(first.table)))
+
+
+def check(runs: list[Settings]) -> None:
+    """For a later job of a command, whose faults should not wait for the end of the first."""
+    if not runs[0].checkpoint:
+        starts_of(runs)
 
 
 def _train_and_sweep(runs: list[Settings]) -> None:
@@ -51,6 +57,7 @@ def _train_and_sweep(runs: list[Settings]) -> None:
 def _check(runs: list[Settings], starts: Starts, hardware: Hardware) -> int:
     """What would stop the sweep should stop the command now, and not after the training. Gives the processes to use."""
     table, first = TableProgress(runs, starts, hardware), runs[0]
+    scoring_while_training(runs, starts, hardware)
     table.check_memory()
     table.check_disk()
     if first.reference:  # Some faults in its images show only when all are read.
@@ -59,8 +66,16 @@ def _check(runs: list[Settings], starts: Starts, hardware: Hardware) -> int:
 
 
 def _fill_table(runs: list[Settings], starts: Starts | None = None, *, wait: bool, and_sweep: bool) -> None:
-    train_all(starts or starts_of(runs), hardware_for(runs[0], runs[0].train.precision), wait=wait)
+    train(runs, starts or starts_of(runs), hardware_for(runs[0], runs[0].train.precision), wait=wait)
     if and_sweep:
-        models = [each.model_copy(update={"step": None}) for each in runs if each.kind == "unet"]
-        with scorers_of(models, announced=True) as scorers:
+        models = [each for each in runs if each.kind == "unet"]
+        steps = [each.model_copy(update={"step": step}) for each in models for step in [*_earlier_steps(each), None]]
+        with scorers_of(steps, announced=True) as scorers:
             sweep(scorers)
+        for each in models:
+            log_scores(each.run)
+
+
+def _earlier_steps(settings: Settings) -> list[int]:
+    kept = [step for step in settings.train.keep_at or [] if settings.run.checkpoint_path(step).exists()]
+    return [step for step in kept if step < settings.train.steps]

@@ -4,12 +4,15 @@ from cfg_guidance.evaluation.sweep import sweep
 from cfg_guidance.runtime.console import say
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.workflows.parts import guide_of, models_of, sampling_hardware
+from cfg_guidance.workflows.progress import log_scores
 from cfg_guidance.workflows.scorers import rehearsed_jobs, scorers_of
 
 
 def run(runs: list[Settings]) -> None:
     with scorers_of(runs) as scorers:
         sweep(scorers)
+    for each in dict.fromkeys(settings.run for settings in runs if not settings.checkpoint):
+        log_scores(each)
     say("`make table` or `cfg table` renders the results.")
 
 

@@ -4,12 +4,16 @@ from functools import cache
 
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.records import Encoding
 from cfg_guidance.training.run import Starts, Training
 from cfg_guidance.training.runs import find_starts, train_all
+from cfg_guidance.training.tracking import require_wandb
 from cfg_guidance.workflows.parts import announce, hardware_for, opener_of
 from cfg_guidance.workflows.planning.needs import check_training
+from cfg_guidance.workflows.planning.progress import TableProgress
+from cfg_guidance.workflows.progress import progress_settings, score_step
 
 
 def run(runs: list[Settings]) -> None:
@@ -17,10 +21,33 @@ def run(runs: list[Settings]) -> None:
     announce(runs[0], hardware)
     starts = starts_of(runs)
     ranks.from_first(lambda: check_training(starts, hardware, runs[0].ranks))
-    train_all(starts, hardware)
+    ranks.from_first(lambda: bool(scoring_while_training(runs, starts, hardware)))
+    train(runs, starts, hardware)
+
+
+def check(runs: list[Settings]) -> None:
+    """For a later job of a command, whose faults should not wait for the end of the first."""
+    starts_of(runs)
+
+
+def train(runs: list[Settings], starts: Starts, hardware: Hardware, *, wait: bool = False) -> None:
+    settings = {each.run: each for each in runs}
+    train_all(starts, hardware, lambda run, step: score_step(settings[run], step), wait=wait)
+
+
+@ranks.alone()
+def scoring_while_training(runs: list[Settings], starts: Starts, hardware: Hardware) -> TableProgress | None:
+    """The cells of one scoring of each run that has any. Making them checks all that they need."""
+    scored = {training: each for each, training in zip(runs, starts, strict=True) if each.train.score_every}
+    if not scored:
+        return None
+    own_starts = {each: starts[each] for each in scored}
+    return TableProgress(list(map(progress_settings, scored.values())), own_starts, hardware)
 
 
 def starts_of(runs: list[Settings]) -> Starts:
+    if any(each.train.wandb for each in runs):
+        require_wandb()
     return find_starts(ranks.first_ahead(lambda: trainings_of(runs)))
 
 

@@ -22,6 +22,8 @@ def checkpoint_bytes(starts: Starts) -> dict[Training, int]:
     unfinished, needed = [each for each, start in starts.items() if steps_left(each, start)], {}
     for each in unfinished:
         files = KEPT - len(each.run.checkpoints()[:KEPT]) + 1 / len(unfinished) + 1 / 4  # A guide is a quarter of one.
+        step = start.record.step if (start := starts[each]) else 0
+        files += sum(step < kept < each.options.steps for kept in each.options.kept_steps)
         leftovers = bytes_in(each.run.folder, f"checkpoints/{PARTIAL}*/*")
         needed[each] = max(0, int(files * BYTES_A_WEIGHT * each.definition.footprint.weights) - leftovers)
     return needed
