@@ -122,7 +122,7 @@ def _convert(data: DataOptions, scale: Scale | None, content: Content) -> tuple 
 
 
 def _extents(source: Source) -> Iterator[Extent]:
-    with progress("SheetEntry the range", source.size, "image") as bar:
+    with progress("Finding the range", source.size, "image") as bar:
         for _, found in counted(_each(source, range(source.size), _extent), bar):
             if isinstance(found, Extent):
                 yield found

@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -19,6 +19,7 @@ from cfg_guidance.settings.arguments import arguments_of
 from cfg_guidance.settings.command import TRAINING_VERBS
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT, LONE_EXPERIMENT, Experiment
 from cfg_guidance.settings.layers import Merged, Tier
+from cfg_guidance.settings.own_data import OWN_DATA, choose, fit_the_digits, folder_name_for, look_at_images
 from cfg_guidance.settings.refusals import refuse_other_than_a_folder_name
 from cfg_guidance.settings.remembered import recalled
 from cfg_guidance.settings.schema import Models
@@ -35,6 +36,11 @@ class Shared:
     """As an Opener's."""
     stored: dict[Path, list[StoredRun]] = field(default_factory=dict)
     ablations: dict[Path, Ablation] = field(default_factory=dict)
+
+    def runs_in(self, folder: Path) -> list[StoredRun]:
+        if folder not in self.stored:
+            self.stored[folder] = [each for each in map(StoredRun, Run.all_in(folder)) if each.experiment]
+        return self.stored[folder]
 
 
 class Request:
@@ -56,13 +62,13 @@ class Request:
             )
         if self.run_name and self.checkpoint:
             raise UserError("checkpoint= and run= both name a model. Leave one out")
-        self.folder = self._find_folder()
+        self.folder, self.chosen_because = self._find_folder(), None
+        """The second says why settings were chosen for the user's own images, if they were just now."""
+        if keys.get("data.path") and not self.checkpoint and verb != "eval":
+            self._suit_the_data(shared)
         self.lone, self.classifier = Run(self.folder / LONE), Run(self.folder / CLASSIFIER)
-        if self.folder not in shared.stored:
-            uses_runs = not self.checkpoint and (verb != "eval" or self.has_experiment)
-            found = map(StoredRun, Run.all_in(self.folder) if uses_runs else [])
-            shared.stored[self.folder] = [each for each in found if each.experiment]
-        stored = shared.stored[self.folder]
+        uses_runs = not self.checkpoint and (verb != "eval" or self.has_experiment)
+        stored = shared.runs_in(self.folder) if uses_runs else []
         if stored and "experiment" not in keys and verb != "table":
             self.experiment = Experiment.read(cast(str, stored[0].experiment), catalogue)
         if self.folder not in shared.ablations:
@@ -119,8 +125,35 @@ class Request:
         folders = [word for folder in self.catalogue.folders for word in ("--config-dir", shareable(folder))]
         return shlex.join(["cfg", self.verb, *folders, *arguments_of(keys, PACKAGED)])
 
+    def _suit_the_data(self, shared: Shared) -> None:
+        """Images that the default experiment would spoil get one of their own, in a folder of their name."""
+        if self.keys.get("experiment", OWN_DATA) != OWN_DATA:
+            return
+        path, is_named, is_asked = absolute(self.keys["data.path"]), "name" in self.keys, "experiment" in self.keys
+        folder = self.folder if is_named else self.folder.with_name(folder_name_for(path))
+        runs = shared.runs_in(folder)
+        if runs and (is_named or is_asked or runs[0].experiment == OWN_DATA):
+            self.folder = folder
+            return
+        trained_on = [each.record.data_path for each in shared.runs_in(self.folder)]
+        goes_on = not is_asked and any(each and (each == path or not each.exists()) for each in trained_on)
+        if goes_on or not (self.trains or self.verb == "prepare"):
+            return
+        images = look_at_images(self._unremembered(), folder.parent)
+        if not is_asked and fit_the_digits(images, self._unremembered(), self.keys):
+            return
+        self.experiment, self.folder = Experiment.read(OWN_DATA, self.catalogue), folder
+        chosen, self.chosen_because = choose(images, self._unremembered(), self.keys)
+        self.experiment = replace(self.experiment, defaults=self.experiment.defaults | chosen)
+        refuse_other_than_a_folder_name(folder.name)
+        if runs:
+            raise UserError(f"{folder} holds runs of another experiment. Add name=<another folder> for these images")
+
+    def _unremembered(self) -> Merged:
+        return Merged([*self.experiment.layers(RunRecord()), (Tier.COMMAND, self.keys)], self.catalogue)
+
     def _find_folder(self) -> Path:
-        merged = Merged([*self.experiment.layers(RunRecord()), (Tier.COMMAND, self.keys)], self.catalogue)
+        merged = self._unremembered()
         runs_dir, name = absolute(str(merged.value("runs_dir"))), str(merged.value("name"))
         if self.checkpoint and merged.tiers["name"] == Tier.DEFAULTS and self.experiment.checkpoint in (None, "???"):
             name = _folder_name(str(self.checkpoint)) if self.checkpoint != "???" else name

@@ -24,6 +24,7 @@ from cfg_guidance.settings.command import Varied
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT
 from cfg_guidance.settings.layers import Merged, Tier, group_of
 from cfg_guidance.settings.lone import OF_TRAINING, ONLY_UNGUIDED, lone_model, models_defaults, models_shape, reading_of
+from cfg_guidance.settings.own_data import describe
 from cfg_guidance.settings.refusals import contradictions, refuse_contradictions, refuse_senseless
 from cfg_guidance.settings.remembered import completed, recalled, with_command, without
 from cfg_guidance.settings.request import Request
@@ -116,7 +117,7 @@ class RunSettings:
             shared_init=self.beside.recipe.init if self.beside and inherits_init else None,
             command=request.spelled(),
             own_keys=self._own_keys(),
-            notes=self._notes(),
+            notes=self._notes(schema),
             shown={key: values[key] for key in values if key not in unused} | self._shown(components),
             ranks=max(ranks.COUNT, schema.devices or 1),
             step=keys.get("train.steps"),
@@ -169,9 +170,11 @@ class RunSettings:
             commands=with_command(self.commands, self.request.verb, self.keys),
         )
 
-    def _notes(self) -> list[str]:
+    def _notes(self, schema: Schema) -> list[str]:
         """Of values that the user might not expect."""
         request, notes = self.request, [ONLY_UNGUIDED] * (self.only_unguided and self._is_from("w", Tier.DEFAULTS))
+        if request.chosen_because:
+            notes.append(f"{request.chosen_because}\n{describe(schema, self.merged)}")
         typed = {key: value for each in self.commands for key, value in each.keys.items()}
         used = [key for key in typed if self._is_from(key, Tier.RUN) and is_under(key, VERBS[request.verb].keys)]
         if used := [key for key in used if self.merged.is_in_effect(key) and key not in self.varied]:

@@ -90,8 +90,8 @@ class Models(Section):
 
 class Schema(Models, FileKeys):
     experiment: str = Field(
-        description="digits, fashion_mnist, cifar10, imagenet64, imagenet128 or imagenet64_small; or with no training, "
-        "edm2_s_64, edm2_s_64_auto, dit_xl_256, sit_xl_256 or adm_64"
+        description="digits, own_data, fashion_mnist, cifar10, imagenet64, imagenet128 or imagenet64_small; or with no "
+        "training, edm2_s_64, edm2_s_64_auto, dit_xl_256, sit_xl_256 or adm_64"
     )
     name: str = Field(
         description="folder under runs_dir, to keep a variant apart; by default the experiment's or checkpoint's name"

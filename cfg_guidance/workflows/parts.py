@@ -24,7 +24,7 @@ from cfg_guidance.sampling.guides import Guide, default_guide, load_guide
 from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.classes import pair_classes
-from cfg_guidance.store.folders import place_of
+from cfg_guidance.store.folders import Run, place_of
 
 
 def hardware_for(settings: Settings, precision: Precision) -> Hardware:
@@ -62,7 +62,7 @@ def models_of(runs: list[Settings]) -> list[Pretrained]:
     if checkpoint := runs[0].checkpoint:
         return [opener_of(runs[0]).open("checkpoint", checkpoint, "unet")]
     if missing := [each.run for each in runs if not each.run.checkpoints()]:
-        first, wanted = runs[0], f"p_uncond={','.join(spell(run.p_uncond) for run in missing)}"
+        first, wanted = runs[0], f"p_uncond={','.join(dict.fromkeys(spell(run.p_uncond) for run in missing))}"
         if missing[0].record_path.exists():
             raise UserError(
                 f"{first.folder} has no checkpoint for {wanted} yet. Let its training run, or start it again"
@@ -71,7 +71,9 @@ def models_of(runs: list[Settings]) -> list[Pretrained]:
         command = shlex.join(["cfg", "train", *place, wanted]) + " data.path=…" * (
             not first.data.public and not first.data.path
         )
-        raise UserError(f"{first.folder} has no trained model with {wanted}. Train one first: {command}")
+        others = [each.name for each in sorted(first.runs_dir.glob("*/")) if each != first.folder and Run.all_in(each)]
+        hint = f"\nOr use the runs of another folder, with {shlex.quote(f'name={others[0]}')}" if others else ""
+        raise UserError(f"{first.folder} has no trained model with {wanted}. Train one first: {command}{hint}")
 
     def find(settings: Settings) -> Checkpoint:
         if settings.step is None:

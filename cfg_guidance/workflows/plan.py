@@ -5,7 +5,7 @@ from cfg_guidance.workflows.parts import announce, hardware_for
 from cfg_guidance.workflows.planning.progress import TableProgress
 from cfg_guidance.workflows.planning.stages import estimate
 from cfg_guidance.workflows.planning.summary import print_inputs, print_stages
-from cfg_guidance.workflows.train import starts_of
+from cfg_guidance.workflows.train import scoring_while_training, starts_of
 
 
 def run(runs: list[Settings]) -> None:
@@ -16,5 +16,5 @@ def run(runs: list[Settings]) -> None:
     table.check_inputs()
     print_inputs(table)
     table.check_memory()
-    print_stages(table, estimate(table))
+    print_stages(table, estimate(table, None if is_lone else scoring_while_training(runs, table.starts, hardware)))
     table.check_disk()  # Last, so that a disk that is too small still gets its price.

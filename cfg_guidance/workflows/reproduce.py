@@ -10,11 +10,14 @@ from cfg_guidance.reporting.report import write_report
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.settings.own_data import OWN_DATA
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.training.run import Starts
 from cfg_guidance.workflows.parts import announce, hardware_for
 from cfg_guidance.workflows.planning.progress import TableProgress
+from cfg_guidance.workflows.planning.stages import estimate
+from cfg_guidance.workflows.planning.summary import duration
 from cfg_guidance.workflows.progress import log_scores
 from cfg_guidance.workflows.scorers import scorers_of
 from cfg_guidance.workflows.train import scoring_while_training, starts_of, train
@@ -57,11 +60,15 @@ def _train_and_sweep(runs: list[Settings]) -> None:
 def _check(runs: list[Settings], starts: Starts, hardware: Hardware) -> int:
     """What would stop the sweep should stop the command now, and not after the training. Gives the processes to use."""
     table, first = TableProgress(runs, starts, hardware), runs[0]
-    scoring_while_training(runs, starts, hardware)
+    scoring = scoring_while_training(runs, starts, hardware)
     table.check_memory()
     table.check_disk()
     if first.reference:  # Some faults in its images show only when all are read.
         load_reference(first.reference, first.data, table.extractor, first.cache, resize=first.resize)
+    if first.experiment == OWN_DATA and table.cells_left:
+        say("Timing this machine, which takes a moment")
+        _start, *stages = estimate(table, scoring)
+        say(f"The table will take about {duration(sum(stage.seconds for stage in stages), digits=0)}")
     return worker_count(table) if table.cells_left else 1
 
 

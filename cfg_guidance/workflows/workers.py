@@ -29,7 +29,7 @@ def worker_count(table: TableProgress) -> int:
     settings, device = table.settings, table.hardware.device
     if not table.starts:  # A lone model.
         return 1
-    activations = table.definition.footprint.activations
+    activations = max(each.definition.footprint.activations for each in table.columns)
     images = sum(each.settings.train.steps * each.settings.train.batch_size for each in table.columns)
     passes = 3 * images + table.passes
     cores = min(torch.get_num_threads(), cpu_count())

@@ -130,9 +130,10 @@ class TableProgress:
             self.data.dataset.verify()
 
     def check_memory(self) -> None:
-        settings, column = self.settings, self.columns[0]
+        settings = self.settings
         check_training_memory(self.starts, self.hardware, settings.ranks)
-        memory.sample_batch(column.definition.footprint, column.hardware, settings.num_samples, settings.sample_batch)
+        for each in self.columns:
+            memory.sample_batch(each.definition.footprint, each.hardware, settings.num_samples, settings.sample_batch)
 
     def check_disk(self) -> None:
         stages = [

@@ -12,10 +12,11 @@ from cfg_guidance.evaluation.extractors.classifier import steps_for
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import threads
 from cfg_guidance.sampling.guides import relative_cost
+from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.training.monitor import PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T
 from cfg_guidance.training.run import steps_left
 from cfg_guidance.workflows.planning.needs import checkpoint_bytes
-from cfg_guidance.workflows.planning.progress import TableProgress
+from cfg_guidance.workflows.planning.progress import Column, TableProgress
 from cfg_guidance.workflows.planning.throughput import Throughput
 from cfg_guidance.workflows.workers import worker_count
 
@@ -30,24 +31,25 @@ class Stage(NamedTuple):
     disk: int = 0
 
 
-def estimate(table: TableProgress) -> list[Stage]:
+def estimate(table: TableProgress, scoring: TableProgress | None) -> list[Stage]:
+    """`scoring` has the cells of one scoring while training."""
     ranks_asked, cores = table.settings.ranks, torch.get_num_threads()
     if table.hardware.device.type == "cuda" or ranks.LAUNCHED:
-        return _stages(table, trainers=1, samplers=ranks_asked)
+        return _stages(table, scoring, trainers=1, samplers=ranks_asked)
     if ranks_asked > 1:  # They would split this machine's cores.
         with threads(each := max(1, cores // ranks_asked)):
             at_once = min(ranks_asked, cores // each)
-            return _stages(table, trainers=at_once / ranks_asked, samplers=at_once)
+            return _stages(table, scoring, trainers=at_once / ranks_asked, samplers=at_once)
     if (size := worker_count(table)) > 1:
         with threads(1):
             unfinished = sum(bool(steps_left(*each)) for each in table.starts.items())
-            return _stages(table, trainers=min(size, cores, unfinished), samplers=min(size, cores))
-    return _stages(table, trainers=1, samplers=1)
+            return _stages(table, scoring, trainers=min(size, cores, unfinished), samplers=min(size, cores))
+    return _stages(table, scoring, trainers=1, samplers=1)
 
 
-def _stages(table: TableProgress, *, trainers: float, samplers: int) -> list[Stage]:
+def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: float, samplers: int) -> list[Stage]:
     """That many training steps, and that many batches of samples, go on at once at the speed that is timed."""
-    settings, throughput = table.settings, Throughput(table)
+    throughput = Throughput(table)
     stages = [Stage("Start", "", "", seconds=time.time() - psutil.Process().create_time())]
     stages += [Stage(f"Download {name}", "", "1 file", disk=size) for name, size in table.downloads.items()]
     for images in table.unprepared:
@@ -71,7 +73,7 @@ def _stages(table: TableProgress, *, trainers: float, samplers: int) -> list[Sta
             previews = steps // options.preview_every if options.preview_every else 0
             preview = min(table.definition.labels, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
             step = throughput.training_step(training) / (trainers if training.definition.kind == "unet" else 1)
-            seconds = steps * step + (previews and previews * preview * throughput.sampling_pass)
+            seconds = steps * step + (previews and previews * preview * throughput.sampling_pass(training.definition))
             stage = stage._replace(passes=steps * options.batch_size, seconds=seconds, disk=disks[training])
         stages.append(stage)
     if table.classifier_left and table.labelled:
@@ -89,14 +91,27 @@ def _stages(table: TableProgress, *, trainers: float, samplers: int) -> list[Sta
             _count(len(left), "cell"),
         )
         if left:
-            ratio = relative_cost(column.guide, column.definition)
-            passes = round(sum(samples * column.usage[job].nfe for job, samples in left.items()))
-            cost = sum(samples * column.usage[job].cost(ratio) for job, samples in left.items())
-            seconds = len(left) * settings.num_samples * throughput.extracted_image
-            seconds += cost and cost * throughput.sampling_pass + sum(left.values()) * throughput.decoded_image
+            passes, seconds = _price(column, left, throughput)
             stage = stage._replace(passes=passes, seconds=seconds / samplers, disk=table.cell_bytes[column])
         stages.append(stage)
+    for column in scoring.columns if scoring else []:
+        newest = column.settings.run.newest_record()
+        count = sum(step > (newest.step if newest else 0) for step in column.settings.train.scored_steps)
+        passes, seconds = _price(column, dict.fromkeys(column.usage, column.settings.num_samples), throughput)
+        left_over = _count(count * len(column.usage), "cell")
+        name = f"Progress of {column.settings.run.label}"
+        stages.append(Stage(name, "", left_over, count * passes, count * seconds / samplers))
     return stages
+
+
+def _price(column: Column, undrawn: dict[SamplingJob, int], throughput: Throughput) -> tuple[int, float]:
+    """The passes and seconds of cells that have still to draw so many samples."""
+    ratio = relative_cost(column.guide, column.definition)
+    passes = round(sum(samples * column.usage[job].nfe for job, samples in undrawn.items()))
+    seconds = len(undrawn) * column.settings.num_samples * throughput.extracted_image
+    if cost := sum(samples * column.usage[job].cost(ratio) for job, samples in undrawn.items()):
+        seconds += cost * throughput.sampling_pass(column.definition) + sum(undrawn.values()) * throughput.decoded_image
+    return passes, seconds
 
 
 def _count(number: int, thing: str) -> str:

@@ -34,7 +34,7 @@ def print_stages(table: TableProgress, stages: list[Stage]) -> None:
     grid = Table("Stage", *(Column(each, justify="right") for each in headings), box=rich.box.HORIZONTALS)
     grid.show_edge = False
     for stage in [*stages, Stage("Total", "", "", passes, seconds, disk)]:
-        costs = [f"{stage.passes:,}", f"{stage.seconds / 3600:,.3f}", _duration(stage.seconds), gigabytes(stage.disk)]
+        costs = [f"{stage.passes:,}", f"{stage.seconds / 3600:,.3f}", duration(stage.seconds), gigabytes(stage.disk)]
         shown = [stage.passes, stage.seconds, stage.seconds, stage.disk]
         row = [stage.name, stage.done, stage.left, *(cost * bool(n) for cost, n in zip(costs, shown, strict=True))]
         grid.add_row(*map(Text, row), end_section=stage is stages[-1])
@@ -45,7 +45,7 @@ def print_stages(table: TableProgress, stages: list[Stage]) -> None:
         say(f"The times are for {count} devices like this one, and leave out their exchange of gradients.")
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float, digits: int = 1) -> str:
     units = [("days", 86400), ("h", 3600), ("min", 60)]
     unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("s", 1))
-    return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds / size:,.{digits}f} {unit}"

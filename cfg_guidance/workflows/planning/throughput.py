@@ -12,8 +12,10 @@ from torch import Tensor
 
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.evaluation.extractors.classifier import BATCH_SIZE, MOST_STEPS, updater
+from cfg_guidance.models.definition import Definition
 from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.networks.classifier import Classifier
+from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.sampling.generate import draw
 from cfg_guidance.sampling.generator import SampleGenerator
 from cfg_guidance.sampling.job import SamplingJob
@@ -21,7 +23,7 @@ from cfg_guidance.store.records import DataSummary, Encoding, WeightsSummary
 from cfg_guidance.training.loop import build_trainer
 from cfg_guidance.training.run import Training
 from cfg_guidance.workflows.planning.needs import batch_share
-from cfg_guidance.workflows.planning.progress import TableProgress
+from cfg_guidance.workflows.planning.progress import Column, TableProgress
 
 TIMED_SECONDS, FEWEST_TIMINGS = 3, 2
 TIMED_T = 4
@@ -35,12 +37,21 @@ class Throughput:
         data = self.settings.data
         self.shape = (data.channels, data.resolution, data.resolution)
         self._steps: dict[str, float] = {}
+        self._passes: dict[str, float] = {}
 
     def training_step(self, training: Training) -> float:
-        """The models of a table are alike, so the first stands for them all."""
-        if training.definition.kind not in self._steps:
-            self._steps[training.definition.kind] = self._time_step(training)
-        return self._steps[training.definition.kind]
+        """Runs that differ only in what costs nothing, such as a seed, are timed once."""
+        options = training.options
+        alike = spell([_network_of(training.definition), training.optimizer.record, options.batch_size])
+        if alike not in self._steps:
+            self._steps[alike] = self._time_step(training)
+        return self._steps[alike]
+
+    def sampling_pass(self, definition: Definition) -> float:
+        if (alike := _network_of(definition)) not in self._passes:
+            column = next(each for each in self.table.columns if _network_of(each.definition) == alike)
+            self._passes[alike] = self._time_pass(column)
+        return self._passes[alike]
 
     def _time_step(self, training: Training) -> float:
         # Only the shape of the data matters to the speed, and the data may not be prepared yet.
@@ -58,9 +69,7 @@ class Throughput:
         one, two = (self._time(trainer.update, *self._batch(count * size)) for count in (1, 2))
         return one + (parts - 1) * max(two - one, one / 2)
 
-    @cached_property
-    def sampling_pass(self) -> float:
-        column = self.table.columns[0]
+    def _time_pass(self, column: Column) -> float:
         # Zeroed layers would draw less power, and so run faster.
         weights = column.definition.build().state_dict()
         weights |= {
@@ -124,3 +133,7 @@ class Throughput:
         while sum(timings) < share * TIMED_SECONDS:
             timings.append(once())
         return statistics.fmean(timings)
+
+
+def _network_of(definition: Definition) -> str:
+    return spell([definition.kind, definition.model.name, definition.model.parameters])
