@@ -250,9 +250,12 @@ def test_only_a_choice_shrinks_or_greys_anyones_images():
     write_classes("photos", side=16)
     assert prepared("data.path=photos experiment=digits").channels == 1
     assert prepared("data.path=photos data.resolution=8 data.channels=1").resolution == 8
-    for line in ("", "data.resolution=8", "data.channels=3"):
-        with pytest.raises(UserError, match=r"16 x 16.*experiment=.*data\.resolution="):
-            prepared(f"data.path=photos {line}")
+    shapes = [prepared(f"data.path=photos {line}").image_shape for line in ("", "data.resolution=8", "data.channels=1")]
+    assert shapes == [(3, 16, 16), (3, 8, 8), (1, 16, 16)]
+    write_classes("mostly_small", each=150, side=4)
+    Path("photos/cat/0000.png").replace("mostly_small/cat/0001.png")  # One that a first look passes over.
+    with pytest.raises(UserError, match=r"16 x 16.*experiment=.*data\.resolution="):
+        prepared("data.path=mostly_small data.channels=3")
     write_files(Path("grey"), {f"{c}/{i}.png": encode(PIXELS[i, [0, 0, 0]]) for i, c in enumerate(LABELS)})
     assert prepared("data.path=grey").images == 6
 
