@@ -14,12 +14,13 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.cell import ScoredWeights, Scorer
 from cfg_guidance.evaluation.extractor import Extractor, ExtractorContext
 from cfg_guidance.evaluation.extractors.loading import load_extractor
-from cfg_guidance.evaluation.reference import RealImages, holds_statistics, load_reference
+from cfg_guidance.evaluation.reference import RealImages, Reference, holds_statistics, load_reference
 from cfg_guidance.evaluation.scoring import STANDARD
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.models.fetching import fetched
 from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.runtime import ranks
+from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.sampling.generator import SampleGenerator, rehearse_all
 from cfg_guidance.sampling.guides import Guide
 from cfg_guidance.sampling.job import SamplingJob
@@ -35,6 +36,9 @@ from cfg_guidance.workflows.parts import (
     scoring_precision,
 )
 
+Yardsticks = dict[str, tuple[Extractor, Reference]]
+"""The runs of an ablation share these, which would otherwise fill the memory."""
+
 
 @contextmanager
 def scorers_of(runs: list[Settings], *, announced: bool = False) -> Iterator[list[Scorer]]:
@@ -47,7 +51,8 @@ def scorers_of(runs: list[Settings], *, announced: bool = False) -> Iterator[lis
             pins.enter_context(
                 settings.run.pinned(model.record.step) if model.record and not settings.checkpoint else nullcontext()
             )
-        yield ranks.first_ahead(lambda: list(map(_scorer, runs, models)))
+        yardsticks: Yardsticks = {}
+        yield ranks.first_ahead(lambda: [_scorer(*each, yardsticks) for each in zip(runs, models, strict=True)])
 
 
 def scoring_jobs(
@@ -103,18 +108,30 @@ def further_metric(settings: Settings) -> Component | None:
     return metric if metric and metric.name not in STANDARD and metric.record else None  # The record imports it now.
 
 
-def _scorer(settings: Settings, model: Pretrained) -> Scorer:
+def _yardstick(
+    settings: Settings, device: torch.device, shape: tuple[int, int, int], dataset: Dataset | None, known: Yardsticks
+) -> tuple[Extractor, Reference]:
+    component = settings.components["extractor"]
+    images = dataset and dataset.summary.digest, settings.reference, settings.reference and settings.data
+    if (key := spell([component.name, component.parameters, shape, *images])) not in known:
+        extractor = extractor_for(settings, device, shape, dataset)
+        reference: Reference
+        if source := settings.reference:
+            reference = load_reference(source, settings.data, extractor, settings.cache, resize=settings.resize)
+        else:
+            reference = RealImages(cast(Dataset, dataset), extractor, settings.cache)
+        known[key] = extractor, reference
+    return known[key]
+
+
+def _scorer(settings: Settings, model: Pretrained, yardsticks: Yardsticks) -> Scorer:
     refuse_unscorable(settings, model)
     hardware, guide, definition = sampling_hardware(settings, model), guide_of(settings, model), model.definition
     dataset, metric = data_of(settings, model), further_metric(settings)
     sizes = dataset.class_sizes if dataset and definition.classes else model.class_sizes
     jobs = scoring_jobs(settings, hardware.precision, definition, guide, sizes)
     generator = SampleGenerator(model, guide, hardware, jobs, settings.sample_batch)
-    extractor = extractor_for(settings, hardware.device, definition.image_shape, dataset)
-    if settings.reference:
-        reference = load_reference(settings.reference, settings.data, extractor, settings.cache, resize=settings.resize)
-    else:
-        reference = RealImages(cast(Dataset, dataset), extractor, settings.cache)
+    extractor, reference = _yardstick(settings, hardware.device, definition.image_shape, dataset, yardsticks)
     about = {
         "experiment": model.record.experiment if model.record else settings.experiment,
         "paper_table": None if settings.checkpoint else settings.paper_table,
