@@ -83,6 +83,9 @@ VERBS = {
         {
             "p_uncond=0.1": "Train one model, which is shown no label for a tenth of its images.",
             "p_uncond=0.1,0.2,0.5 train.steps=3000": "Train three models, for 3,000 steps each.",
+            "train.learning_rate=1e-3,2e-3 train.seed=0,1,2": "Train an ablation of six runs.",
+            "train.score_every=250 train.score_w=0,1": "Measure FID and IS every 250 steps while training.",
+            "train.wandb=my_project": "Send the curves to Weights & Biases too.",
             "experiment=imagenet64_small data.path=photos": "Train on your own images.",
             "network=classifier": "Train the noisy classifier that classifier guidance needs.",
             "name=warm init=runs/digits/p_uncond_0.5": "Start from the weights of another run.",
@@ -98,6 +101,7 @@ VERBS = {
         {
             "w=0.1,0.3,1,4": "Score every run at four guidance weights.",
             "p_uncond=0.1 w=0.3 T=16,64 seed=0,1,2": "Score one run at two numbers of steps, with three seeds.",
+            "train.steps=all w=0,1": "Score every kept checkpoint, to see how the scores change with training.",
             "protocol=fast guidance=auto w=0.5,1": "Try autoguidance, with a faster sampler.",
             "checkpoint=google/ddpm-cifar10-32 reference=photos": "Score a public model against your images.",
         },
