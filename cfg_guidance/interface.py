@@ -24,6 +24,7 @@ from cfg_guidance.runtime import ranks, stopping
 from cfg_guidance.runtime.fields import absolute
 from cfg_guidance.runtime.spelling import flatten, spell
 from cfg_guidance.settings.arguments import arguments_of
+from cfg_guidance.settings.claimed import folders_claimed
 from cfg_guidance.settings.command import AXES, Command, combinations_in, jobs_of
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.settings.runs import settings_of
@@ -153,7 +154,7 @@ def _execute(command: Command) -> None:
     if command.launcher or any((job.get("devices") or 1) != 1 for job in command.jobs):
         return _in_other_processes(command)
     is_main = threading.current_thread() is threading.main_thread()
-    with stopping.handled() if is_main else nullcontext(), ranks.one_command():
+    with stopping.handled() if is_main else nullcontext(), ranks.one_command(), folders_claimed(command):
         if (outcome := execute(command)) and outcome.status:
             raise UserError(outcome.message or "the ranks ended with the error above")
     return None

@@ -12,11 +12,13 @@ from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.fields import absolute
 from cfg_guidance.runtime.spelling import spell
-from cfg_guidance.settings.command import AXES, LONGEST_LIST, Command, jobs_of
+from cfg_guidance.settings.command import AXES, LONGEST_LIST, Command, Varied, jobs_of
 from cfg_guidance.settings.schema import PATH_KEYS
 
 NAME_LIST_KEYS = {"classes", "compose"}
-TEXT_KEYS = {*PATH_KEYS, "name", "data.label", "extractor.weights"}
+TEXT_KEYS = {*PATH_KEYS, "name", "run", "data.label", "extractor.weights"}
+CHOICE = "choice("
+"""Hydra's way to write any list, even of one value or of paths."""
 DEEPEST_BRACKETS = 8
 LARGE_COUNTS = ("steps", "num_samples", "warmup", "preview_every", "batch_size")
 
@@ -44,8 +46,9 @@ def read_command(verb: str, arguments: list[str]) -> Command:
         else:
             texts[left.lstrip("+")] = value
     choices = {key: _values(key, text) for key, text in texts.items()}
+    listed = [key for key, text in texts.items() if text.startswith(CHOICE)]
     catalogue, launcher = Catalogue.around(folders), [] if launcher == ["hydra/launcher=basic"] else launcher
-    return Command(verb, jobs_of(verb, choices, catalogue), catalogue, launcher, show)
+    return Command(verb, jobs_of(verb, choices, catalogue, listed), catalogue, launcher, show)
 
 
 def arguments_of(keys: Keys, catalogue: Catalogue) -> list[str]:
@@ -55,6 +58,8 @@ def arguments_of(keys: Keys, catalogue: Catalogue) -> list[str]:
 
 
 def _written(value: Any, key: str = "") -> str:
+    if isinstance(value, Varied):
+        return f"{CHOICE}{','.join(map(_written, value.values))})"
     if isinstance(value, list | tuple):
         inner = ",".join(map(_written, value))
         return inner if key in AXES and len(value) == 1 else f"[{inner}]"
@@ -70,7 +75,8 @@ def _values(key: str, text: str) -> list[Any]:
     """Those that the command is repeated for."""
     if not text:
         raise UserError(f"{key}= has no value. Give it one, or leave it out")
-    if key in TEXT_KEYS and not (len(text) > 1 and text[0] == text[-1] and text[0] in "'\""):
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    if key in TEXT_KEYS and not is_quoted and not text.startswith(CHOICE):
         return [None if text == "null" else text]
     if key in NAME_LIST_KEYS and not text.startswith("["):
         return [[name.strip() for name in text.split(",")]]

@@ -8,9 +8,10 @@ from pathlib import Path
 from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.fields import absolute
-from cfg_guidance.settings.command import Command
+from cfg_guidance.settings.command import Command, combinations_in
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT, Experiment
 from cfg_guidance.settings.layers import Merged, Tier
+from cfg_guidance.settings.own_data import OWN_DATA, folder_name_for
 from cfg_guidance.settings.verbs import PLACE, VERBS
 from cfg_guidance.store.claims import claimed
 from cfg_guidance.store.records import RunRecord
@@ -27,10 +28,19 @@ def folders_claimed(command: Command) -> Iterator[None]:
             # A verb that only writes out= may need no runs folder, and a new one could lie among the images it reads.
             if os.path.lexists(runs_dir) or "out" not in VERBS[command.verb].keys:
                 places.setdefault(runs_dir, set()).add(None if command.verb == "table" else name)
+                if "name" not in keys:
+                    places[runs_dir].update(_own_data_names(command))
     with ExitStack() as held:
         for runs_dir, names in places.items():
             held.enter_context(claimed(runs_dir, command.verb, None if None in names else set(filter(None, names))))
         yield
+
+
+def _own_data_names(command: Command) -> set[str]:
+    """The folders that the images themselves may lead to."""
+    jobs = (job for job in command.jobs if job.get("experiment", OWN_DATA) == OWN_DATA and "data.path" in job)
+    paths = (keys["data.path"] for job in jobs for keys in combinations_in(job, command.catalogue))
+    return {folder_name_for(absolute(path)) for path in paths if path}
 
 
 def _place_of(keys: Keys, catalogue: Catalogue) -> tuple[Path, str | None]:

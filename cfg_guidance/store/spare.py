@@ -159,10 +159,10 @@ class WeightsInUse:
         for path in unwanted:
             record = _record_in(path)
             is_own = record.recipe == newest.recipe and run.checkpoint_path(record.step) == path
-            if is_own and not self._is_used(path, record):
+            if is_own and not self.is_used(path, record):
                 yield files_spare(path, [path])
 
-    def _is_used(self, path: Path, record: CheckpointRecord) -> bool:
+    def is_used(self, path: Path, record: CheckpointRecord) -> bool:
         if record.weights_digest[:SHORT_DIGEST] in self._digests or path.resolve() in self._named:
             return True
         # A study has no field for its guide. Its notes name one, but not the classifier that `implicit` compares with.
