@@ -55,19 +55,21 @@ def save(block):
     block.file.write_text(block.text, encoding="utf-8")
 
 
-def save_photographs(folder, scene, count):
+def save_photographs(folder, scene, count, shrink=1):
     """Parts of one of the two photographs that come with scikit-learn, in several sizes."""
     whole, random = load_sample_image(f"{scene}.jpg"), np.random.default_rng(0)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for number in range(count):
         height, width = random.integers(120, 240, size=2)
         top, left = random.integers(whole.shape[0] - height), random.integers(whole.shape[1] - width)
-        Image.fromarray(whole[top : top + height, left : left + width]).save(f"{folder}/IMG_{number:04}.jpg")
+        part = Image.fromarray(whole[top : top + height, left : left + width])
+        part.reduce(shrink).save(f"{folder}/IMG_{number:04}.jpg")
 
 
 def photographs_in_class_folders():
+    """Thumbnails, since the length of the whole command follows from the images' size."""
     for scene in ("china", "flower"):
-        save_photographs(f"photos/{scene}", scene, 20)
+        save_photographs(f"photos/{scene}", scene, 20, shrink=36)
 
 
 def loose_photographs_and_the_hub():

@@ -13,23 +13,30 @@ from cfg_guidance.store.records import CheckpointRecord
 
 class DataOptions(Section):
     public: Literal["digits", "fashion_mnist", "cifar10"] | None = Field(
-        description="the public set used when there is no data.path"
+        description="The public data set that is used when there is no data.path."
     )
     path: UserPath | None = Field(
-        description="class folders, images with a labels.csv, or a tar, zip, npz, parquet or IDX set"
+        description="Your images: a folder for each class, images with a labels.csv, or a tar, zip, npz, parquet or "
+        "IDX set."
     )
-    resolution: Count = Field(le=1024, description="side in pixels, after a centre crop")
-    channels: Literal[1, 3] = Field(description="1 for greyscale, 3 for colour")
-    resize: Literal["area", "adm"] = Field(description="area (the paper's) or adm (that of ADM's references)")
-    skip_unreadable: bool = Field(description="leave out files that cannot be read, and record them")
-    upright: bool = Field(description="turn photographs as their EXIF tag says")
+    resolution: Count = Field(
+        le=1024, description="The side of the images in pixels. Each is cropped to a square and resized to this."
+    )
+    channels: Literal[1, 3] = Field(description="1 for grey images, or 3 for colour.")
+    resize: Literal["area", "adm"] = Field(
+        description="How images are shrunk: area, as in the paper, or adm, as in ADM's reference files."
+    )
+    skip_unreadable: bool = Field(description="Whether to leave out files that cannot be read. They are recorded.")
+    upright: bool = Field(description="Whether to turn photographs as their EXIF tag says.")
     alpha: Literal["white", "drop"] = Field(
-        default="white", description="white (as a viewer shows it on white) or drop (as ADM does)"
+        default="white", description="What to do with transparency: show the image on white, or drop it as ADM does."
     )
     range: Annotated[tuple[Real, Real], Rising] | None = Field(
-        default=None, description="the values of black and white, as in [0,4095], if they are not 8-bit"
+        default=None, description="The values of black and white, as in [0,4095], for images that are not 8-bit."
     )
-    label: str | None = Field(default=None, description="the column that holds the class, or folders or file_names")
+    label: str | None = Field(
+        default=None, description="Where each image's class is: the name of a column, or folders, or file_names."
+    )
     class_order: list[str] | None = None
     """That of a run from release 0.1.0, which sorted numbers as text."""
 

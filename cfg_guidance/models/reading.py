@@ -10,24 +10,32 @@ from cfg_guidance.runtime.fields import Count, ModelLocation, Section
 class AdmFlags(Section):
     """What a guided-diffusion file does not say of itself. It is known for the released 64 and 128 px ones."""
 
-    schedule: Literal["cosine", "linear"] | None = Field(description="a guided-diffusion file's noise_schedule")
-    new_order: bool | None = Field(description="its use_new_attention_order")
-    head_channels: Count | None = Field(description="its num_head_channels")
-    heads: Count | None = Field(description="its num_heads, if it has no num_head_channels")
+    schedule: Literal["cosine", "linear"] | None = Field(
+        description="The noise_schedule that a guided-diffusion file was trained with."
+    )
+    new_order: bool | None = Field(description="That file's use_new_attention_order.")
+    head_channels: Count | None = Field(description="That file's num_head_channels.")
+    heads: Count | None = Field(description="That file's num_heads, if it has no num_head_channels.")
 
 
 class GuideFile(Section):
-    format: Literal["dit", "sit"] | None = Field(description="as format=, for a guide that differs from the model")
-    null_class: bool | None = Field(description="as null_class=, for a guide that differs from the model")
-    heads: Count | None = Field(description="attention heads of a guide that is a DiT or SiT of an unusual width")
+    format: Literal["dit", "sit"] | None = Field(description="The guide's format, if it differs from the model's.")
+    null_class: bool | None = Field(description="The guide's null_class, if it differs from the model's.")
+    heads: Count | None = Field(
+        description="The number of attention heads, for a DiT or SiT guide of an unusual width."
+    )
 
 
 class FileKeys(Section):
     adm: AdmFlags
     guide_file: GuideFile
-    format: Literal["dit", "sit"] | None = Field(description="dit or sit, whose files look alike")
-    null_class: bool | None = Field(description="whether the last class row of a model from elsewhere is the null one")
-    vae: ModelLocation | None = Field(description="the autoencoder of a model of latents; by default the published one")
+    format: Literal["dit", "sit"] | None = Field(
+        description="dit or sit. Their files look alike, so cfg cannot tell which it has."
+    )
+    null_class: bool | None = Field(description="Whether the last of a model's class embeddings stands for no class.")
+    vae: ModelLocation | None = Field(
+        description="The autoencoder of a model of latents. By default it is the published one."
+    )
 
 
 class Reading(FileKeys):

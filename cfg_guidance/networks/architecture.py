@@ -16,13 +16,15 @@ Schedule = Literal[DiscreteSchedule, "sit"]
 
 
 class Architecture(Section):
-    channels: Count = Field(ge=2, multiple_of=2, description="width of the first level")
-    multipliers: list[Count] = Field(min_length=1, description="width of each level, in units of model.channels")
-    blocks: Count = Field(le=100, description="residual blocks a level")
-    attention: list[Count] = Field(description="resolutions that have attention, as in [16,8]")
-    head_channels: Count = Field(description="channels an attention head")
-    heads: Count | None = Field(description="a fixed number of heads, in place of model.head_channels")
-    dropout: Fraction = Field(description="dropout rate in the residual blocks")
+    channels: Count = Field(ge=2, multiple_of=2, description="The width of the U-Net's first level.")
+    multipliers: list[Count] = Field(
+        min_length=1, description="The width of each level, as a multiple of model.channels."
+    )
+    blocks: Count = Field(le=100, description="The number of residual blocks at each level.")
+    attention: list[Count] = Field(description="The resolutions that have attention, as in [16,8].")
+    head_channels: Count = Field(description="The number of channels in each attention head.")
+    heads: Count | None = Field(description="A fixed number of attention heads, in place of model.head_channels.")
+    dropout: Fraction = Field(description="The dropout rate in the residual blocks.")
 
 
 @dataclass(frozen=True)

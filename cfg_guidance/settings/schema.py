@@ -36,25 +36,31 @@ MODEL_KEYS = {"checkpoint", "init", "guide", "vae"}
 class ClassifierKeys(Section):
     """Where the noisy classifier differs from `model` and `train`."""
 
-    channels: Count | None = Field(ge=2, multiple_of=2, description="the noisy classifier's model.channels")
-    blocks: Count | None = Field(le=100, description="its model.blocks")
-    steps: Whole = Field(ge=0, lt=10**8, description="its train.steps")
-    batch_size: Count = Field(le=2**20, description="its train.batch_size")
-    learning_rate: Real = Field(gt=0, description="its train.learning_rate")
-    weight_decay: Real = Field(default=0.0, ge=0, description="its train.weight_decay")
+    channels: Count | None = Field(
+        ge=2, multiple_of=2, description="The width of the noisy classifier. By default it is model.channels."
+    )
+    blocks: Count | None = Field(
+        le=100, description="Its number of residual blocks at each level. By default it is model.blocks."
+    )
+    steps: Whole = Field(ge=0, lt=10**8, description="The number of steps that it is trained for.")
+    batch_size: Count = Field(le=2**20, description="The number of images in each of those steps.")
+    learning_rate: Real = Field(gt=0, description="Its learning rate.")
+    weight_decay: Real = Field(default=0.0, ge=0, description="Its weight decay.")
 
 
 class ApgKeys(Section):
     """Adaptive projected guidance. These defaults turn it off."""
 
     eta: Real = Field(
-        default=1, ge=0, le=1, description="APG: share kept of the guidance along x; 1 for off, 0 is usual"
+        default=1,
+        ge=0,
+        le=1,
+        description="For adaptive projected guidance (APG), the share that is kept of the push along the predicted "
+        "image. 1 turns this off, and 0 is usual.",
     )
-    momentum: Real = Field(
-        default=0, gt=-1, lt=1, description="APG: momentum of the guidance; 0 for off, -0.5 is usual"
-    )
+    momentum: Real = Field(default=0, gt=-1, lt=1, description="APG's momentum. 0 turns it off, and -0.5 is usual.")
     norm: Real | None = Field(
-        default=None, gt=0, description="APG: largest norm of the guidance in x; null for no limit"
+        default=None, gt=0, description="APG's limit on the size of the push. null sets no limit."
     )
 
 
@@ -84,92 +90,135 @@ class Models(Section):
     """Checked before the rest, since each of these has settings of its own."""
 
     p_uncond: Axis[Annotated[Fraction, Tidy]] = Field(
-        description="probability of dropping a label in training; takes a list"
+        description="The probability that training hides an image's class. It takes a list."
     )
 
 
 class Schema(Models, FileKeys):
     experiment: str = Field(
-        description="digits, own_data, fashion_mnist, cifar10, imagenet64, imagenet128 or imagenet64_small; or with no "
-        "training, edm2_s_64, edm2_s_64_auto, dit_xl_256, sit_xl_256 or adm_64"
+        description="A set of defaults: digits, own_data, fashion_mnist, cifar10, imagenet64, imagenet128 or "
+        "imagenet64_small. These score a public model, and train nothing: edm2_s_64, edm2_s_64_auto, "
+        "dit_xl_256, sit_xl_256 and adm_64."
     )
     name: str = Field(
-        description="folder under runs_dir, to keep a variant apart; by default the experiment's or checkpoint's name"
+        description="The folder for the results, inside runs_dir. By default it is named for the experiment, the "
+        "checkpoint or your images."
     )
-    runs_dir: UserPath = Field(description="where checkpoints, results and caches go; by default ./runs")
+    runs_dir: UserPath = Field(description="Where checkpoints, results and caches go. The default is ./runs.")
     paper_table: Literal[1, 2] | None
 
-    device: str = Field(description="auto (CUDA when present), cpu, cuda or cuda:1")
+    device: str = Field(description="cpu, cuda or cuda:1. The default, auto, uses a GPU if there is one.")
     devices: Count | None = Field(
-        le=256, description="GPUs, or CPU processes, to share the work; with a launcher, a node's"
+        le=256,
+        description="The number of GPUs, or of CPU processes, that share the work. On Slurm it is for each node.",
     )
-    precision: Precision = Field(description="auto (bf16 where the hardware has it), bf16 or fp32")
-    compile: Literal["auto", True, False] = Field(description="torch.compile: auto (for long jobs), true or false")
+    precision: Precision = Field(
+        description="The arithmetic: bf16 or fp32. The default, auto, uses bf16 where the hardware has it."
+    )
+    compile: Literal["auto", True, False] = Field(
+        description="Whether to use torch.compile. The default, auto, compiles only long jobs."
+    )
 
     data: DataOptions
     train: TrainOptions
     init: ModelLocation | None = Field(
-        description="start from a run, or from a model's file, folder, hub name or address"
+        description="Weights to start training from: a run, or a model's file, folder, hub name or address."
     )
-    network: NetworkKind | None = Field(description="unet or classifier (the noisy one), to train that alone")
+    network: NetworkKind | None = Field(
+        description="Train only the diffusion model (unet), or only the noisy classifier (classifier)."
+    )
     classifier: ClassifierKeys
 
     guide: ModelLocation | None = Field(
-        description="the classifier, weaker model or unconditional network, as for init; by default the run's own"
+        description="The second network that some rules need: a classifier, a weaker model or an unconditional one. "
+        "Name it as for init. By default it is the run's own."
     )
     interval: Annotated[tuple[Real, Real], Rising] | None = Field(
-        description="guide only for log SNR in this range, as in [0,4]"
+        description="Guide only while the log signal-to-noise ratio is in this range, as in [0,4]."
     )
     apg: ApgKeys
-    rescale: Real = Field(ge=0, le=1, description="share of the guided output that is rescaled; 0 for off")
-    threshold: Real | None = Field(ge=0.5, le=1, description="dynamic thresholding's quantile, as in 0.995; null clips")
+    rescale: Real = Field(
+        ge=0,
+        le=1,
+        description="The share of the guided prediction that is brought back to the unguided one's scale. 0 turns this "
+        "off.",
+    )
+    threshold: Real | None = Field(
+        ge=0.5,
+        le=1,
+        description="The quantile for dynamic thresholding, as in 0.995. With null, images are clipped instead.",
+    )
     clip: Literal["auto", True, False] = Field(
-        description="clip each predicted image to [-1,1]; auto does as the model's authors do"
+        description="Whether to clip each predicted image to [-1,1]. The default, auto, does as the model's authors do."
     )
     guided_channels: Count | None = Field(
-        description="guide only the first so many channels; DiT's and SiT's figures have 3"
+        description="Guide only this many of the first channels. DiT's and SiT's published figures use 3."
     )
-    protocol: str = Field(description="paper, or fast: a second-order sampler and few steps")
-    w: Axis[Weight] = Field(description="guidance weight, 0 for none (other tools' scale is 1 + w); takes a list")
-    T: Axis[Annotated[Whole, Field(ge=2, le=100_000)]] = Field(description="sampling steps; takes a list")
-    v: Real = Field(ge=0, le=1, description="the ancestral sampler's variance, from the smaller (0) to the larger (1)")
-    num_samples: Count = Field(le=1_000_000, description="samples for each w")
+    protocol: str = Field(
+        description="paper uses the experiment's own sampler and T. fast uses a second-order sampler and 32 steps."
+    )
+    w: Axis[Weight] = Field(
+        description="The guidance weight, where 0 is no guidance. The guidance scale of other tools is 1 + w. It takes "
+        "a list."
+    )
+    T: Axis[Annotated[Whole, Field(ge=2, le=100_000)]] = Field(
+        description="The number of sampling steps. It takes a list."
+    )
+    v: Real = Field(
+        ge=0,
+        le=1,
+        description="How much noise the ancestral sampler adds, from its smaller variance (0) to its larger one (1).",
+    )
+    num_samples: Count = Field(le=1_000_000, description="The number of samples to draw for each w.")
     class_shares: Literal["auto", "even", "data"] = Field(
         default="auto",
-        description="of the samples: even, data (the training data's), or auto (data unless nearly even)",
+        description="How often each class is sampled: equally (even), or as in the training data (data). The default, "
+        "auto, follows the data unless that is nearly even.",
     )
-    seed: Axis[Seed] = Field(description="seed of the sampling noise and labels; takes a list")
-    sample_batch: Count | None = Field(description="samples drawn at once; null picks what fits")
-    keep_samples: bool = Field(description="keep each cell's samples, so that scoring them again draws none")
+    seed: Axis[Seed] = Field(description="The seed of the samples' noise and classes. It takes a list.")
+    sample_batch: Count | None = Field(
+        description="The number of samples that are drawn at once. By default it is what fits in memory."
+    )
+    keep_samples: bool = Field(
+        description="Whether to keep the samples on disk, so that they can be scored again without being drawn again."
+    )
     reference: FileLocation | None = Field(
-        description="real images, ADM's reference .npz or EDM2's .pkl; by default the training data"
+        description="The real images to compare samples with, or ADM's .npz or EDM2's .pkl of their statistics. By "
+        "default it is the training data."
     )
-    table: TableKeys = Field(description="table1 (columns of p_uncond) or table2 (columns of T)")
+    table: TableKeys = Field(description="table1 has a column for each p_uncond, and table2 has one for each T.")
 
     checkpoint: ModelLocation | None = Field(
-        description="a lone model in place of a run: its file, folder, hub name or address"
+        description="A model to use in place of a run: its file, folder, hub name or address."
     )
-    classes: Several[int | str] | None = Field(description="class numbers or names; takes a list")
+    classes: Several[int | str] | None = Field(
+        description="The classes to draw, by number or by name. It takes a list."
+    )
     compose: Several[str] | None = Field(
-        description="classes in one image, as in 3:2,7:-0.5; each weight is times 1 + w"
+        description="Classes to mix in each image, with a weight for each, as in 3:2,7:-0.5. Each weight is multiplied "
+        "by 1 + w."
     )
-    study: Axis[Study] | None = Field(description="tilt, gradient, implicit, likelihood or price; by default all")
-    heldout: UserPath | None = Field(description="labelled images that the model was not trained on")
-    samples: UserPath | None = Field(description="the images to score, in any form that data.path takes")
-    out: UserPath | None = Field(description="what to write: .png or .npz (sample), .json (eval), a folder (export)")
+    study: Axis[Study] | None = Field(
+        description="The studies to run: tilt, gradient, implicit, likelihood or price. By default all are run."
+    )
+    heldout: UserPath | None = Field(description="Labelled images that the model was not trained on.")
+    samples: UserPath | None = Field(description="The images to score, in any form that data.path takes.")
+    out: UserPath | None = Field(
+        description="Where to write: a .png or .npz file for sample, a .json file for eval, or a folder for export."
+    )
 
 
 DESCRIPTIONS = {
     **Schema.descriptions(),
-    "run": "one run of an ablation, by the name of its folder",
-    "guidance": "the rule: cfg (the paper's), classifier, auto, schedule, cfgpp, icg, diffusers or your own",
-    "sampler": "ancestral (the paper's), ddim, sde2m, heun, learned_variance, euler_maruyama or your own",
-    "model": "the network: unet, whose parameters follow, edm2, dit or your own",
+    "run": "One run of an ablation, by the name of its folder.",
+    "guidance": "The guidance rule: cfg (the paper's), classifier, auto, schedule, cfgpp, icg, diffusers or your own.",
+    "sampler": "The sampler: ancestral (the paper's), ddim, sde2m, heun, learned_variance, euler_maruyama or your own.",
+    "model": "The network: unet, edm2, dit or your own. The keys below are the U-Net's.",
     **Architecture.descriptions("model."),
-    "objective": "the loss: epsilon (the paper's), v, x, edm, flow_matching, score or your own",
-    "optimizer": "adam (the paper's) or your own",
-    "extractor": "the network behind the scores: inception, dinov2, classifier or your own",
-    "extractor.weights": "Inception's file, or DINOv2's hub name or folder; null for the standard",
-    "metrics": "a metric of your own, beside FID, IS, sFID, precision and recall",
+    "objective": "What the network predicts: epsilon (the paper's), v, x, edm, flow_matching, score or your own.",
+    "optimizer": "The optimiser: adam (the paper's) or your own.",
+    "extractor": "The network that the scores come from: inception, dinov2, classifier or your own.",
+    "extractor.weights": "Inception's file, or DINOv2's hub name or folder. By default the standard weights are used.",
+    "metrics": "A metric of your own, to measure beside FID, IS, sFID, precision and recall.",
 }
 del DESCRIPTIONS["data.class_order"]

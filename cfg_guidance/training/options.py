@@ -6,26 +6,36 @@ from cfg_guidance.runtime.fields import Axis, Count, Fraction, Precision, Real, 
 
 
 class TrainOptions(Section):
-    batch_size: Count = Field(le=2**20, description="images an optimiser step, whatever the memory")
-    learning_rate: Real = Field(gt=0, description="the optimiser's rate, constant after the warm-up")
-    weight_decay: Real = Field(default=0.0, ge=0, description="AdamW's decoupled weight decay; the paper has none")
-    warmup: Whole = Field(ge=0, description="steps of linear warm-up")
-    ema: Fraction = Field(description="decay of the averaged weights, which are the ones sampled")
-    clip_norm: Real = Field(gt=0, description="largest gradient norm")
-    flip: bool = Field(description="mirror half of the images")
-    seed: Seed = Field(description="seed of the initial weights, the data order and the training noise")
-    precision: Precision = Field(description="as precision, for training alone")
-    steps: Whole = Field(ge=0, lt=10**8, description="optimiser steps; a larger number continues a finished run")
-    micro_batch: Count | None = Field(description="images in memory at once; null picks what fits")
-    checkpoint_minutes: Real = Field(ge=0, description="time between checkpoints")
-    preview_every: Whole = Field(ge=0, description="steps between sample grids; 0 for none")
-    keep_at: Axis[Count] | None = Field(description="steps whose checkpoints are kept, to score later; takes a list")
-    score_every: Whole = Field(ge=0, description="steps between scorings while training; 0 for none")
-    score_w: Axis[Weight] = Field(description="the w of those scorings; takes a list")
-    score_samples: Count | None = Field(
-        ge=2, le=1_000_000, description="their number of samples; null is num_samples, up to 10,000"
+    batch_size: Count = Field(
+        le=2**20, description="The number of images in each step. It is split up if it does not fit in memory."
     )
-    wandb: str | None = Field(description="the Weights & Biases project to log to; null for none")
+    learning_rate: Real = Field(gt=0, description="The learning rate, which is constant after the warm-up.")
+    weight_decay: Real = Field(default=0.0, ge=0, description="AdamW's decoupled weight decay. The paper has none.")
+    warmup: Whole = Field(ge=0, description="The number of steps over which the learning rate rises from zero.")
+    ema: Fraction = Field(
+        description="The decay of the moving average of the weights. Samples are drawn with that average."
+    )
+    clip_norm: Real = Field(gt=0, description="The largest norm that a gradient may have.")
+    flip: bool = Field(description="Whether to mirror half of the images.")
+    seed: Seed = Field(description="The seed of the first weights, the order of the data and the training noise.")
+    precision: Precision = Field(description="The arithmetic of training alone. By default it is precision.")
+    steps: Whole = Field(
+        ge=0, lt=10**8, description="The number of training steps. A larger number continues a finished run."
+    )
+    micro_batch: Count | None = Field(description="The number of images in memory at once. By default it is what fits.")
+    checkpoint_minutes: Real = Field(ge=0, description="The number of minutes between checkpoints.")
+    preview_every: Whole = Field(ge=0, description="The number of steps between grids of samples. 0 draws none.")
+    keep_at: Axis[Count] | None = Field(
+        description="Steps whose checkpoints are kept, so that you can score them later. It takes a list."
+    )
+    score_every: Whole = Field(ge=0, description="Measure FID and IS after every so many steps. 0 never does.")
+    score_w: Axis[Weight] = Field(description="The guidance weights of those scores. It takes a list.")
+    score_samples: Count | None = Field(
+        ge=2,
+        le=1_000_000,
+        description="The number of samples behind each of those scores. By default it is num_samples, up to 10,000.",
+    )
+    wandb: str | None = Field(description="The Weights & Biases project to log to. By default nothing is sent.")
 
     @property
     def scored_steps(self) -> list[int]:

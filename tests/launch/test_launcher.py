@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import signal
 import subprocess
 from pathlib import Path
@@ -139,3 +140,33 @@ def test_slurm_requeues_a_job_at_its_time_limit_and_it_ends_as_an_unbroken_one(c
 
     finish(start(f"{line} train.steps={contents()[0]} name=whole devices={nodes}"))
     assert contents() == contents(WHOLE)
+
+
+def test_an_ablation_is_a_job_for_each_run_and_then_for_each_cell(cfg, trained, monkeypatch):
+    from cfg_guidance.launch.hydra_launcher import Launcher
+
+    def jobs_of(line):
+        with monkeypatch.context() as patched:
+            patched.setattr(Launcher, "launch", lambda *_: None)
+            return [shlex.split(job) for job in re.findall(r"  \d+: cfg (.*)", cfg(f"{line} {LOCAL}").out)]
+
+    cfg("train train.seed=0,1")
+    jobs = jobs_of("train model=unet,dit model.depth=1 model.width=8")
+    assert len(jobs) == 4
+    for verb, *keys in reversed(jobs):
+        assert cfg(verb, *keys).out.count(": steps ") <= 1
+    assert cfg("train").out.count("already trained") == len(Run.all_in(trained.parent)) == 4
+
+    jobs = jobs_of("sweep w=1 train.seed=1")
+    assert [cfg(verb, *keys).out.count("FID") for verb, *keys in jobs] == [1, 1]
+    cfg("table")
+    assert sorted((row["model"], row["train.seed"]) for row in table_rows()) == [("dit", "1"), ("unet", "1")]
+
+
+@pytest.mark.slurm
+def test_slurm_trains_an_ablation_as_an_array(cfg):
+    lists = "train.learning_rate=1e-3,2e-3 train.seed=0,1"
+    assert "Sending 4 jobs" in finish(start(f"train {TINY} {lists} T=4 num_samples=40 {SLURM}"))
+    assert "Sending 4 jobs" in finish(start(f"sweep w=1 device=cpu {SLURM}"))
+    cfg("table")
+    assert len({(row["train.learning_rate"], row["train.seed"]) for row in table_rows()}) == 4

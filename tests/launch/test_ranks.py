@@ -125,3 +125,11 @@ def test_each_rank_takes_its_own_gpu(monkeypatch, name, ranks, expected):
 def test_a_verb_for_one_rank_does_not_wait_for_the_others(cfg, trained):
     first, _ = map(finish, start_nodes(*["analyze study=gradient w=1 num_samples=2"] * 2))
     assert "Asymmetry" in first
+
+
+def test_two_ranks_train_an_ablation_score_it_as_they_go_and_outlive_a_divergence(cfg, trained):
+    line = f"train {TINY} name=both T=2 num_samples=20 train.score_every=3 train.learning_rate=1e30,1e-3 devices=2"
+    assert "train.learning_rate=1e+30: training diverged" in finish(start(line), 1)
+    sound, diverged = Run.all_in(Path("runs/both"))
+    assert sorted(cell.step for cell in sound.cells().values()) == [3, 6]
+    assert not diverged.checkpoints()

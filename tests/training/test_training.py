@@ -168,6 +168,13 @@ def test_pruning_keeps_two_and_those_with_results(cfg, trained):
     assert steps_on_disk() == [6, 10, 11]
 
 
+def test_pruning_keeps_the_weights_that_another_run_started_from(cfg, trained):
+    cfg(f"train {TINY} train.steps=8 train.checkpoint_minutes=0")
+    cfg(f"train {TINY} name=warm train.steps=1 init={checkpoint(step=7)}")
+    cfg(f"train {TINY} train.steps=12")
+    assert steps_on_disk() == [6, 7, 8, 11, 12]
+
+
 def test_divergence_names_the_step_and_keeps_the_last_good_checkpoint(cfg, trained, monkeypatch):
     loss = Trainer._loss
     monkeypatch.setattr(Trainer, "_loss", lambda self, *part: loss(self, *part) * (np.nan if self.step == 7 else 1))
