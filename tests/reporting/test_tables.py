@@ -140,7 +140,7 @@ def test_a_departure_in_any_column_is_listed(cfg, line, departure):
     write_cell(1, 1, 1, f"experiment={line} T=2")
     output = cfg("table").out
     assert re.findall(r"Departure from the paper: (.*)\.", output) == [departure]
-    output = prose(output)
+    output = written("md", line.split()[0])
     assert ("not measured here" in output) == ("Paper's FID" in output)
 
 
