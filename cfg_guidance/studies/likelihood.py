@@ -48,7 +48,7 @@ def measure(studied: StudiedModel) -> tuple[StudyResult, None]:
     cond, uncond = (_moves({w: mean_of(both[i]) for w, both in changes.items()}) for i in (0, 1))
     low, high = studied.definition.spacing.narrowed(*BOUND_RANGE)
     notes = [
-        "Section 5 says that guidance raises the conditional likelihood and lowers the unconditional one. "
+        "The paper's Section 5 says that guidance raises the conditional likelihood and lowers the unconditional one. "
         f"Against w = {spell(first)}, the conditional {cond}. The unconditional {uncond}.",
         f"{count:,} samples for each w ({studied.protocol}), under the model's own variational bound: {NOISE_LEVELS} "
         f"levels from λ = {low:.3g} to {high:.3g}, on noise that every w and both labels share.",

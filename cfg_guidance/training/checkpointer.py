@@ -54,7 +54,7 @@ class Checkpointer:
         elif stopping:
             say(f"{self.label}: not saved, because the loss is spiking. The last checkpoint stands")
         if preview_due and not stopping:
-            monitor.preview(self.training.sampling["v"])
+            monitor.preview(self.training.sampling["v"], self.dataset.class_names)
         self.bar.update()
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from cfg_guidance.components.catalogue import PACKAGED
-from cfg_guidance.reporting.grids import tile
+from cfg_guidance.reporting.grids import labelled
 from cfg_guidance.runtime.files import atomic
 from cfg_guidance.sampling.generate import draw
 from cfg_guidance.sampling.job import SamplingJob
@@ -57,7 +57,7 @@ class Monitor:
         self.tracker.log(step, {f"train/{name}": value for name, value in curves.items()})
         self.pending, self.since = [], time.monotonic()
 
-    def preview(self, v: float) -> None:
+    def preview(self, v: float, class_names: list[str]) -> None:
         """A column for each of the first classes, from the same noise every time."""
         trainer, recipe, model = self.trainer, self.trainer.recipe, self.trainer.definition
         columns = min(recipe.data.classes, PREVIEW_CLASSES)
@@ -76,10 +76,11 @@ class Monitor:
             clip=model.clips,
         )
         pixels = torch.cat(list(draw(trainer.averaged, job, labels, trainer.micro_batch))).cpu()
-        grid = tile(pixels.numpy(), columns)
+        names = [class_names[label] for label in labels.tolist()]
+        grid = labelled(pixels.numpy(), columns, f"Step {trainer.step:,}, w = {w}", names)
         with atomic(self.run.folder / "samples" / f"step_{trainer.step:08d}.png") as partial:
             grid.save(partial)
-        self.writer.add_image("samples", np.asarray(grid.convert("RGB")), trainer.step, dataformats="HWC")
+        self.writer.add_image("samples", np.asarray(grid), trainer.step, dataformats="HWC")
         self.tracker.log(trainer.step, {"samples": grid})
         self.since = time.monotonic()
 

@@ -27,6 +27,7 @@ import cfg_guidance
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.errors import UserError
 from cfg_guidance.models import fetching
+from cfg_guidance.reporting.grids import labelled
 from cfg_guidance.runtime.download import Download, fetch
 from cfg_guidance.workflows.parts import opener_of
 from cfg_guidance.workflows.planning import throughput
@@ -362,4 +363,5 @@ def test_a_warm_start_from_their_files_begins_as_the_same_model(cfg, name):
 
     cfg(f"{start} {needed} train.steps=2 train.preview_every=2 p_uncond=0.1")
     cfg("sweep name=warm p_uncond=0.1 w=1 T=3 num_samples=8")
-    assert Image.open("runs/warm/p_uncond_0.1/samples/step_00000002.png").width == 4 * ours.image_shape[1]
+    decoded = labelled(np.zeros((16, *ours.image_shape), np.uint8), 4, "Step 2, w = 1", ["a"] * 16)
+    assert Image.open("runs/warm/p_uncond_0.1/samples/step_00000002.png").size == decoded.size
