@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -139,6 +140,13 @@ def test_the_classifier_the_search_the_studies_and_a_warm_start_run(cfg):
     cfg(f"train {tiny} name=warm init=runs/digits/p_uncond_0.1")
     cfg("table")
     assert {row["guidance"] for row in table_rows()} == {"cfg", "classifier"}
+
+
+def test_own_images_get_the_gpus_choice_and_an_ablation_is_scored_as_it_trains(cfg):
+    write_classes("photos", each=32, side=32)
+    quick = "train.steps=4 train.score_every=2 T=2 num_samples=40 w=1"
+    assert "on a GPU, cfg chose" in cfg(f"reproduce data.path=photos train.seed=0,1 {quick}").out
+    assert {(row["train.seed"], row["train.steps"]) for row in table_rows("photos")} == set(product("01", "24"))
 
 
 def test_a_users_components_run(cfg):

@@ -90,7 +90,7 @@ def choose(images: "Overview", merged: Merged, keys: Keys) -> tuple[Keys, str]:
     natural = max(SMALLEST_SIDE, min(budget.side, images.usual_side // SMALLEST_SIDE * SMALLEST_SIDE))
     side = DataOptions.checked(merged.value("data")).resolution if "data.resolution" in keys else natural
     channels = keys.get("data.channels", 3 if images.has_colour else 1)
-    chosen = budget.keys | {"data.resolution": side, "data.channels": channels}
+    chosen: Keys = budget.keys | {"data.resolution": side, "data.channels": channels}
     chosen["model.multipliers"] = chosen["model.multipliers"][: _levels(side)]
     batch_size = chosen.get("train.batch_size", merged.values["train.batch_size"])
     batch_size = batch_size if isinstance(batch_size, int) and batch_size > 0 else 1  # A wrong one is refused later.

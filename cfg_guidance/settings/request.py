@@ -62,8 +62,9 @@ class Request:
             )
         if self.run_name and self.checkpoint:
             raise UserError("checkpoint= and run= both name a model. Leave one out")
-        self.folder, self.chosen_because = self._find_folder(), None
-        """The second says why settings were chosen for the user's own images, if they were just now."""
+        self.folder = self._find_folder()
+        self.chosen_because: str | None = None
+        """Why settings were chosen for the user's own images, if they were just now."""
         if keys.get("data.path") and not self.checkpoint and verb != "eval":
             self._suit_the_data(shared)
         self.lone, self.classifier = Run(self.folder / LONE), Run(self.folder / CLASSIFIER)

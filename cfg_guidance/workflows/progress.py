@@ -46,7 +46,7 @@ def score_step(settings: Settings, step: int) -> dict[str, float]:
     if not ranks.FIRST:
         return {}
     log_scores(settings.run)
-    values = {}
+    values: dict[str, float] = {}
     for cell in (Cell.read(scorer.results(job)[0]) for job in scorer.generator.jobs):
         scores = {"FID": cell.scores.fid, "IS": cell.scores.inception_score}
         values |= {f"{name}/{_tag(cell)}": value for name, value in scores.items() if value is not None}
