@@ -80,11 +80,12 @@ def fit_the_digits(images: "Overview", merged: Merged, keys: Keys) -> bool:
 def choose(images: "Overview", merged: Merged, keys: Keys) -> tuple[Keys, str]:
     """The keys, and their reasons in words. Whatever the command gives is taken as it is, and the rest follows it."""
     name = Path(merged.value("data.path")).name
-    if images.classes < 2:
-        found = "they are all in one class" if images.classes else images.labels_from
+    if not images.classes:
+        raise UserError(f"{name} does not say which class each image has: {images.labels_from}")
+    if images.classes == 1:
         raise UserError(
-            f"guidance steers samples towards a class, so the images in {name} need two classes or more, and "
-            f"{found}. Put them in a folder for each class, such as {name}/cats and {name}/dogs"
+            f"all the images in {name} are of one class, and guidance needs two or more to steer between. "
+            f"Put each class in a folder of its own, such as {name}/cats and {name}/dogs"
         )
     budget = _budget(str(merged.value("device")))
     natural = max(SMALLEST_SIDE, min(budget.side, images.usual_side // SMALLEST_SIDE * SMALLEST_SIDE))

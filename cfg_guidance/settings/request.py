@@ -138,7 +138,8 @@ class Request:
             return
         trained_on = [each.record.data_path for each in shared.runs_in(self.folder)]
         goes_on = not is_asked and any(each and (each == path or not each.exists()) for each in trained_on)
-        if goes_on or not (self.trains or self.verb == "prepare"):
+        is_settled = not is_asked and {"data.resolution", "data.channels"} <= self.keys.keys()
+        if goes_on or is_settled or not (self.trains or self.verb == "prepare"):
             return
         images = look_at_images(self._unremembered(), folder.parent)
         if not is_asked and fit_the_digits(images, self._unremembered(), self.keys):

@@ -65,6 +65,8 @@ def train_all(starts: Starts, hardware: Hardware, score: Score, *, wait: bool = 
             return True
 
     busy = [training for training in starts if not train_if_free(training, False)]
+    if 0 < len(faults) < len(starts):
+        faults.append("The other runs are not affected, and `cfg sweep` scores them")
     if folders := [str(training.run.folder) for training in busy if not train_if_free(training, wait)]:
         faults.append(f"another process is training {' and '.join(folders)}. Wait for it, or use another name=")
     if faults:

@@ -162,7 +162,7 @@ def test_what_is_unclear_is_refused_by_name_and_can_still_be_scored(files, cause
     if key:
         assert read_data("set", label=key)[0] == RIGHT
     if cause != "different splits":
-        data = settings_for("data.path=set").data
+        data = settings_for("data.path=set experiment=digits").data
         assert prepare(data, Path("cache"), need_labels=False).summary.images == sum(
             name.endswith(".png") for name in files
         )

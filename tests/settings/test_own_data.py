@@ -88,7 +88,7 @@ def test_colour_is_found_in_any_class_and_damaged_files_are_left_to_the_preparin
 def test_images_without_classes_are_told_how_to_get_some(cfg, path):
     write_classes("photos", side=12)
     write_classes("one", classes=["cat"], side=12)
-    assert "a folder for each class" in cfg(f"reproduce data.path={path}", fails=True).err
+    assert "class in a folder" in cfg(f"reproduce data.path={path}", fails=True).err
 
 
 def test_images_that_the_default_experiment_takes_still_go_to_it(cfg):

@@ -73,5 +73,5 @@ def test_a_plan_refuses_what_the_run_would(cfg, trained, line, named):
 def test_a_disk_that_is_too_small_still_gets_its_price(cfg, trained, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
     outcome = cfg(f"plan {SMALL}", fails=True)
-    assert "Total" in outcome.out
+    assert max(len(line) for line in outcome.out.splitlines() if line.startswith((" ", "─"))) <= 80
     assert f"needs {rows(outcome.out)['Total'][-1]}" in outcome.err

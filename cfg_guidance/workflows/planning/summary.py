@@ -5,6 +5,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from cfg_guidance.reporting.terminal import USUAL_WIDTH, terminal_width
 from cfg_guidance.runtime.console import say
 from cfg_guidance.runtime.disk import free_disk, gigabytes
 from cfg_guidance.runtime.fields import name_of
@@ -30,15 +31,15 @@ def print_inputs(table: TableProgress) -> None:
 
 def print_stages(table: TableProgress, stages: list[Stage]) -> None:
     passes, seconds, disk = (sum(getattr(stage, key) for stage in stages) for key in ("passes", "seconds", "disk"))
-    headings = ["Done", "Left", "Network passes", "Hours", "", "Disk"]
-    grid = Table("Stage", *(Column(each, justify="right") for each in headings), box=rich.box.HORIZONTALS)
+    columns = [Column(each, justify="right", no_wrap=True) for each in ("Done", "Left", "Passes", "Time", "Disk")]
+    grid = Table(Column("Stage", overflow="fold"), *columns, box=rich.box.HORIZONTALS, padding=(0, 0, 0, 1))
     grid.show_edge = False
     for stage in [*stages, Stage("Total", "", "", passes, seconds, disk)]:
-        costs = [f"{stage.passes:,}", f"{stage.seconds / 3600:,.3f}", duration(stage.seconds), gigabytes(stage.disk)]
-        shown = [stage.passes, stage.seconds, stage.seconds, stage.disk]
+        costs = [f"{stage.passes:,}", duration(stage.seconds), gigabytes(stage.disk)]
+        shown = [stage.passes, stage.seconds, stage.disk]
         row = [stage.name, stage.done, stage.left, *(cost * bool(n) for cost, n in zip(costs, shown, strict=True))]
         grid.add_row(*map(Text, row), end_section=stage is stages[-1])
-    Console(width=1000).print("", grid, "", sep="\n")
+    Console(width=max(terminal_width(), USUAL_WIDTH)).print("", grid, "", sep="\n")
     if not table.cells_left:
         say("The table is complete.")
     elif (count := table.settings.ranks) > 1 and table.hardware.device.type == "cuda":
