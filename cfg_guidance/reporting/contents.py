@@ -20,6 +20,7 @@ from cfg_guidance.reporting.selection import Selection
 from cfg_guidance.reporting.studies import studies_in
 from cfg_guidance.reporting.suggestions import Suggestions
 from cfg_guidance.reporting.table import Table
+from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import Cell, TableLayout
 from cfg_guidance.store.folders import CLASSIFIER, Run, content_key, studies_folder
 from cfg_guidance.store.records import CheckpointRecord
@@ -117,11 +118,19 @@ def _is_taken(folder: Path) -> bool:
 
 
 def _trained(folders: Sequence[Path], current: dict[Run, CheckpointRecord]) -> dict[str, CheckpointRecord]:
+    varied = {
+        folder: {key for run in current if run.folder.parent == folder for key in run.varied} for folder in folders
+    }
     classifiers = [Run(folder / CLASSIFIER) for folder in folders]
     records = current | {run: record for run in classifiers if (record := run.newest_record())}
-    if len(folders) == 1:
-        return {run.label: record for run, record in records.items()}
-    return {f"{run.folder.parent.name}: {run.label}": record for run, record in records.items()}
+    labelled = {}
+    for run, record in records.items():
+        label, keys = run.label, record.as_keys()
+        if run in current:  # A run from before its ablation does not have the varied keys in its name.
+            unnamed = sorted((varied[run.folder.parent] - run.varied.keys()) & keys.keys())
+            label = " ".join([label, *(f"{key}={spell(keys[key])}" for key in unnamed)])
+        labelled[label if len(folders) == 1 else f"{run.folder.parent.name}: {label}"] = record
+    return labelled
 
 
 def _number_equal_labels(groups: list[list[Table]]) -> None:
