@@ -13,6 +13,7 @@ from cfg_guidance.runtime.spelling import flatten
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.folders import Run, step_of
 from cfg_guidance.store.shards import items_saved
+from cfg_guidance.training.runs import reserve
 from cfg_guidance.workflows.parts import guide_of, models_of
 from cfg_guidance.workflows.scorers import rehearsed_jobs
 from cfg_guidance.workflows.train import starts_of
@@ -21,7 +22,9 @@ from cfg_guidance.workflows.train import starts_of
 def split(verb: str, keys: Keys, runs: list[Settings], *, at_once: int) -> tuple[list[Keys], set[Path]]:
     """The command's keys, narrowed down to each job, and folders that keep their checkpoints from pruning."""
     if verb == "train":
-        starts_of(runs)
+        starts = starts_of(runs)
+        if any(run.varied for run in Run.all_in(runs[0].folder)):  # The command's keys may not name them all.
+            reserve(starts)
         has_both = len({each.kind for each in runs}) > 1  # With `network` named, a job trains that alone.
         # Alone, the classifier would take the command's train.* keys for its own.
         own = flatten(dict(runs[-1].classifier), "classifier.")

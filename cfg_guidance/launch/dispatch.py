@@ -9,9 +9,8 @@ import yaml
 from cfg_guidance.errors import UserError
 from cfg_guidance.launch.outcome import Outcome
 from cfg_guidance.runtime import ranks
-from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.arguments import arguments_of
-from cfg_guidance.settings.command import TRAINING_VERBS, Command
+from cfg_guidance.settings.command import Command
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.settings.runs import settings_of
 from cfg_guidance.settings.verbs import VERBS
@@ -50,22 +49,11 @@ def execute(command: Command) -> Outcome | None:
     if ranks.FIRST or shares_work:
         with nullcontext() if shares_work else ranks.alone():
             workflow = importlib.import_module(f"cfg_guidance.workflows.{verb}")
-            batches = [batch for runs in jobs for batch in _on_the_same_data(runs)] if verb in TRAINING_VERBS else jobs
-            for runs in batches[1:] if hasattr(workflow, "check") else ():
+            for runs in jobs[1:] if hasattr(workflow, "check") else ():
                 workflow.check(runs)
-            for runs in batches:
+            for runs in jobs:
                 workflow.run(runs)
     return None
-
-
-def _on_the_same_data(runs: list[Settings]) -> list[list[Settings]]:
-    """The runs that one workflow is given share their folder, their images and their precision."""
-    batches: dict[str, list[Settings]] = {}
-    for each in runs:
-        keys = (each if each.kind == "unet" else runs[0]).own_keys
-        own = {key: keys[key] for key in sorted(keys) if is_under(key, ["data", "train.precision"])}
-        batches.setdefault(spell([each.folder, own]), []).append(each)
-    return list(batches.values())
 
 
 def _show(runs: list[Settings]) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.components.component import GROUPS
 from cfg_guidance.errors import UserError
-from cfg_guidance.runtime.spelling import spell
+from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT, Experiment
-from cfg_guidance.settings.layers import Merged, Tier, group_of
+from cfg_guidance.settings.layers import Merged, Tier, group_of, has_parameter
 from cfg_guidance.settings.schema import PATH_KEYS
 from cfg_guidance.store.folders import Run, content_key
 from cfg_guidance.store.records import CheckpointRecord, RunRecord
@@ -78,11 +78,24 @@ class Ablation:
         nearest = [run for run in self.alike if run in matching]
         if varied and not nearest:
             nearest = [run for run in self.alike if run.p_uncond == p_uncond]
-        new: dict[Run, Run | None] = {}
-        origins: list[Run | None] = [*(nearest or self.alike)]
-        for origin in origins or [None]:
-            new.setdefault(self._named(p_uncond, self.values_of(origin, varied, keys)), origin)
-        return new
+        if not (nearest := nearest or self.alike):
+            return {self._named(p_uncond, self.values_of(None, varied, keys)): None}
+        combinations = [self.values_of(run, varied, keys) for run in nearest]
+        # A parameter goes only to the components that have it.
+        fitting = [values for values in combinations if varied & keys.keys() <= values.keys()] or combinations
+        named = {self._named(p_uncond, values): values for values in fitting}
+        return {run: self._most_like(values, p_uncond, varied) for run, values in named.items()}
+
+    def _most_like(self, values: Keys, p_uncond: float, varied: set[str]) -> Run:
+        """Components count first, because only a run that has one knows the parameters that were typed for it."""
+
+        def likeness(run: Run) -> tuple[int, int, int, bool]:
+            own = self.values_of(run, varied)
+            same = [key for key in values if key in own and spell(own[key]) == spell(values[key])]
+            components, data = (sum(is_under(key, kind) for key in same) for kind in (GROUPS, ["data"]))
+            return components, data, len(same), run.p_uncond == p_uncond
+
+        return max(self.alike, key=likeness)
 
     def values_of(self, run: Run | None, varied: set[str], changes: Keys | None = None) -> Keys:
         """A parameter is left out if the run's component has no such one."""
@@ -103,6 +116,8 @@ class Ablation:
         for key in varied:
             group = group_of(key)
             own = merged.parameters(group) if group else merged.values
+            if group and not has_parameter(self.catalogue, group, merged.values[group], key):
+                continue
             if key in trained and key != "init" and key not in changes and group not in changes:
                 values[key] = trained[key]
             elif key in own:

@@ -91,6 +91,8 @@ def _as_one_ablation(choices: dict[str, list[Any]], listed: Collection[str]) -> 
     for key, values in choices.items():
         if len(values) > 1 and key == "precision":
             raise UserError("precision takes one value here. To compare two, write train.precision=bf16,fp32")
+        if len(values) > 1 and key == "train.precision" and "auto" in values:
+            raise UserError("auto is one of the others, depending on the machine. Write train.precision=bf16,fp32")
         if len(values) > 1 and is_under(key, ["classifier"]):
             raise UserError(f"a folder has one classifier, so {key} takes one value. Train another under another name=")
         if len(values) > 1 and key == "train.steps":  # The shorter trainings are the start of the longest.

@@ -33,8 +33,9 @@ class Budget(NamedTuple):
     keys: Keys
 
 
-SMALL_CPU = Budget("a CPU with few cores", 16, 1500, {"model.multipliers": [1, 2, 2, 2]})
-LARGE_CPU = Budget("a CPU", 32, 2000, {"model.multipliers": [1, 2, 2, 2]})
+ON_A_CPU = {"model.multipliers": [1, 2, 2, 2], "train.batch_size": 64}
+SMALL_CPU = Budget("a CPU with few cores", 16, 1500, ON_A_CPU)
+LARGE_CPU = Budget("a CPU", 32, 2000, ON_A_CPU)
 GPU = Budget(
     "a GPU",
     64,
@@ -93,9 +94,7 @@ def choose(images: "Overview", merged: Merged, keys: Keys) -> tuple[Keys, str]:
     channels = keys.get("data.channels", 3 if images.has_colour else 1)
     chosen: Keys = budget.keys | {"data.resolution": side, "data.channels": channels}
     chosen["model.multipliers"] = chosen["model.multipliers"][: _levels(side)]
-    batch_size = chosen.get("train.batch_size", merged.values["train.batch_size"])
-    batch_size = batch_size if isinstance(batch_size, int) and batch_size > 0 else 1  # A wrong one is refused later.
-    epochs = math.ceil(MOST_EPOCHS * images.images / batch_size / 100) * 100
+    epochs = math.ceil(MOST_EPOCHS * images.images / budget.keys["train.batch_size"] / 100) * 100
     chosen["train.steps"] = min(budget.steps, max(FEWEST_STEPS, epochs))
     if budget is GPU and channels == 3 and side >= INCEPTION_SIDE and images.images >= INCEPTION_IMAGES:
         chosen |= {"extractor": "inception", "num_samples": INCEPTION_SAMPLES}

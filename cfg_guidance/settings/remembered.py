@@ -17,6 +17,7 @@ from cfg_guidance.training.options import CLASSIFIERS_OWN
 FORGOTTEN = [*PLACE, "p_uncond", "network", "device", "devices", "compile", "sample_batch", "train.micro_batch"]
 FORGOTTEN += ["train.wandb"]
 """These choose the run, suit the machine or name an account."""
+BY_THE_STEP = ("train.keep_at", "train.score_every", "train.score_w", "train.score_samples")
 SHAPE = {"resolution", "channels", "resize", "upright"}
 
 
@@ -24,7 +25,7 @@ def recalled(record: RunRecord, verb: str) -> list[CommandRecord]:
     """A quick try of `reproduce` must not shape the real table, so the next one takes only what fixed the weights."""
 
     def is_kept(key: str) -> bool:
-        return is_under(key, [*TRAINING, *FILE]) and not key.endswith(".steps")
+        return is_under(key, [*TRAINING, *FILE]) and not key.endswith(".steps") and key not in BY_THE_STEP
 
     return [
         CommandRecord(verb=each.verb, keys={key: value for key, value in each.keys.items() if is_kept(key)})

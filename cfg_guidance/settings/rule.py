@@ -29,11 +29,11 @@ from cfg_guidance.settings.refusals import contradictions, refuse_contradictions
 from cfg_guidance.settings.remembered import completed, recalled, with_command, without
 from cfg_guidance.settings.request import Request
 from cfg_guidance.settings.resolved import Settings
-from cfg_guidance.settings.schema import Schema, ShownKeys
+from cfg_guidance.settings.schema import PATH_KEYS, Schema, ShownKeys
 from cfg_guidance.settings.verbs import VERBS
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.store.folders import CLASSIFIER, Run
-from cfg_guidance.store.records import RunRecord
+from cfg_guidance.store.records import CheckpointRecord, RunRecord
 
 
 class RunSettings:
@@ -49,7 +49,13 @@ class RunSettings:
         self.checkpoint = request.checkpoint_of(run)
         stored = StoredRun(run) if self.is_classifier else request.runs.get(run)
         self.is_new = not stored or stored.experiment != request.experiment.name
-        self.origin = origin = (origin or request.beside) if self.is_new else run
+        origin = (origin or request.beside) if self.is_new else run
+        self.own_values: Keys = {}
+        if request.trains and not self.is_classifier:
+            self.own_values = request.ablation.values_of(origin, self.varied, self.keys)
+        # They are what the run is, whatever becomes of the experiment's file. A source of images would be read again.
+        sources = (*PATH_KEYS, "data.public")
+        self.keys = {key: value for key, value in self.own_values.items() if key not in sources} | self.keys
         self.beside = origin.newest_record() if origin and self.is_new else None
         self.record = origin.recall() if origin and request.verb != "table" else RunRecord()
         if origin and self.record.defaults is None and (known := self.beside or self.checkpoint):
@@ -70,6 +76,9 @@ class RunSettings:
                 )
             ]
         given, shape = Merged([*earlier, *own], request.catalogue), {}
+        is_precision_varied = "train.precision" in self.varied and not self.is_classifier
+        if is_precision_varied and given.value("precision") == "auto":  # Or the runs would be sampled differently too.
+            own.append((Tier.VERB, {"precision": "fp32"}))
         self.reading, self.only_unguided = reading_of(given), False
         if request.checkpoint and not self.checkpoint and VERBS[request.verb].takes("checkpoint"):
             model = lone_model(request, given)
@@ -116,7 +125,7 @@ class RunSettings:
             remembered=self._remembered(),
             shared_init=self.beside.recipe.init if self.beside and inherits_init else None,
             command=request.spelled(),
-            own_keys=self._own_keys(),
+            own_keys=request.keys | {key: Varied([value]) for key, value in self.own_values.items()},
             notes=self._notes(schema),
             shown={key: values[key] for key in values if key not in unused} | self._shown(components),
             ranks=max(ranks.COUNT, schema.devices or 1),
@@ -129,12 +138,6 @@ class RunSettings:
             fallback_w=None if "w" in keys else 0,
             study_samples=schema.num_samples if "num_samples" in keys else None,
         )
-
-    def _own_keys(self) -> Keys:
-        if self.is_classifier or not self.request.trains:
-            return self.request.keys
-        values = self.request.ablation.values_of(self.origin, self.varied, self.keys)
-        return self.request.keys | {key: Varied([value]) for key, value in values.items()}
 
     def _is_from(self, key: str, *tiers: Tier) -> bool:
         return self.merged.tiers.get(key) in tiers
@@ -159,7 +162,14 @@ class RunSettings:
         )
         is_digits = experiment.name == DEFAULT_EXPERIMENT and "experiment" not in keys and not self.record.data_path
         unchosen = [key for key in ("data.channels", "data.resolution") if is_digits and key not in keys]
-        return DataChoice(schema.data, schema.runs_dir / "cache", reread, unchosen, self.beside)
+        return DataChoice(schema.data, schema.runs_dir / "cache", reread, unchosen, self.beside or self._same_data())
+
+    def _same_data(self) -> CheckpointRecord | None:
+        """For a run that is recorded but has not started, a checkpoint that names its images in the cache."""
+        if self.checkpoint or self.is_new or "data.public" in self.varied:
+            return None
+        others = (self.request.runs[run] for run in self.request.ablation.alike)
+        return next((each.checkpoint for each in others if each.record.data_path == self.record.data_path), None)
 
     def _remembered(self) -> RunRecord:
         experiment = self.request.experiment

@@ -6,7 +6,7 @@ from typing import Any
 
 from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.errors import UserError
-from cfg_guidance.runtime.spelling import spell
+from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.command import Varied, combinations_in
 from cfg_guidance.settings.layers import Tier
 from cfg_guidance.settings.request import Request, Shared
@@ -57,6 +57,8 @@ def _to_train(requests: list[Request], listed: dict[str, Varied]) -> list[Settin
     runs = list(found.values())
     rules = (each.components["guidance"] for each in runs if not each.guide and not each.network)
     if any(rule.traits.get("_guide_") == "classifier" for rule in rules):
+        if of_data := [key for key in [*listed, *first.ablation.varied] if is_under(key, ["data"])]:
+            raise UserError(f"a folder has one classifier, which cannot fit every {of_data[0]}. Use a name= for each")
         runs.append(RunSettings(first.changed(without=listed), first.classifier).resolved())
     return runs
 
@@ -79,6 +81,8 @@ def _p_uncond_to_train(request: Request) -> list[float]:
     is_unasked = (
         request.verb == "train" and request.merged.tiers["p_uncond"] == Tier.DEFAULTS and "init" not in request.keys
     )
+    if is_unasked and (of_the_ablation := {run.p_uncond for run in request.runs if run.varied}):
+        return sorted(of_the_ablation)
     there = sorted({run.p_uncond for run in request.runs})
     return there if is_unasked and there and request.p_uncond[0] not in there else request.p_uncond
 

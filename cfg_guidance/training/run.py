@@ -48,7 +48,8 @@ class Training:
         return replace(self.definition, classes=classes, schedule=schedule)
 
     def recipe(self, data: DataSummary, precision: str) -> Recipe:
-        """`precision` is what train.precision comes to on this machine. A run keeps it wherever it goes on."""
+        """`precision` is what auto comes to on this machine. A run keeps its own wherever it goes on."""
+        precision = precision if self.options.precision == "auto" else self.options.precision
         train = self.options.model_dump(include=set(Optimisation.model_fields)) | {"precision": precision}
         return Recipe(
             p_uncond=self.p_uncond,
@@ -89,8 +90,7 @@ class Training:
         data = recipe.data.model_copy(
             update=self.data.options.model_dump(include={"resolution", "channels", "resize", "upright"})
         )
-        precision = recipe.train.precision if self.options.precision == "auto" else self.options.precision
-        then, now = record.as_keys(), self.recipe(data, precision).as_keys()
+        then, now = record.as_keys(), self.recipe(data, recipe.train.precision).as_keys()
         now["train.steps"] = min(self.options.steps, record.step)
         changed = [
             key for key in now | then if key not in ("init", "schedule", "experiment") and now.get(key) != then.get(key)

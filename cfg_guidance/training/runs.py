@@ -1,7 +1,7 @@
 """Trains the runs that a command names, each from where it stands."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
 
@@ -47,7 +47,7 @@ def train_all(starts: Starts, hardware: Hardware, score: Score, *, wait: bool = 
         if not starts[training] or steps_left(training, starts[training]):
             ranks.from_first(dataset.verify)
     new = {each: datasets[each].summary for each, start in starts.items() if not start}
-    ranks.from_first(lambda: _reserve(new))
+    ranks.from_first(lambda: _admit(new))
     faults = []
 
     def train_if_free(training: Training, wait: bool) -> bool:
@@ -96,12 +96,17 @@ def _train_and_score(
                 tracker.log(until, {**score(run, until)})
 
 
-def _reserve(new: dict[Training, DataSummary]) -> None:
-    """A fault in any network shows now. Each run is then recorded, so that a stopped ablation goes on whole."""
+def _admit(new: dict[Training, DataSummary]) -> None:
+    """A fault in any network shows before the first is trained."""
     for training, data in new.items():
         training.definition_for(data.classes).rehearse()
-    for training in new:
-        if not training.run.record_path.exists():
+    reserve(new)
+
+
+def reserve(trainings: Iterable[Training]) -> None:
+    """Records each run that is new, so that an ablation which is stopped early goes on whole."""
+    for training in trainings:
+        if not training.run.record_path.exists() and not training.run.checkpoints():
             with training.run.training_lock() as is_free:
                 if is_free:
                     training.remember()

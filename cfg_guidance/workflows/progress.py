@@ -14,11 +14,13 @@ from cfg_guidance.runtime.files import PARTIAL
 from cfg_guidance.runtime.locks import locked
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.settings.resolved import Settings
+from cfg_guidance.settings.schema import ApgKeys
 from cfg_guidance.store.cells import PLAIN, Cell
 from cfg_guidance.store.folders import Run
 from cfg_guidance.workflows.scorers import scorers_of
 
 USUAL_SAMPLES = 10_000
+NO_VARIANT = {"interval": None, "apg": ApgKeys(), "rescale": 0, "threshold": None, "guided_channels": None}
 
 
 def progress_settings(settings: Settings, step: int | None = None) -> Settings:
@@ -33,6 +35,7 @@ def progress_settings(settings: Settings, step: int | None = None) -> Settings:
         "seed": settings.seed[:1],
         "components": components | {"guidance": PACKAGED.component("guidance", "cfg")},
         "guide": None,
+        **NO_VARIANT,
         # Those of the last step may be the table's own.
         "keep_samples": settings.keep_samples and step == train.steps,
     }

@@ -14,13 +14,13 @@ from cfg_guidance.settings.own_data import OWN_DATA
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.training.run import Starts
-from cfg_guidance.workflows.parts import announce, hardware_for
+from cfg_guidance.workflows.parts import announce
 from cfg_guidance.workflows.planning.progress import TableProgress
 from cfg_guidance.workflows.planning.stages import estimate
 from cfg_guidance.workflows.planning.summary import duration
 from cfg_guidance.workflows.progress import log_scores
 from cfg_guidance.workflows.scorers import scorers_of
-from cfg_guidance.workflows.train import scoring_while_training, starts_of, train
+from cfg_guidance.workflows.train import by_data, scoring_while_training, starts_of, train, training_hardware
 from cfg_guidance.workflows.workers import helped_by, worker_count
 
 
@@ -32,8 +32,9 @@ def run(runs: list[Settings]) -> None:
     else:
         _train_and_sweep(runs)
     if ranks.FIRST:
-        print()
-        write_report([first.folder], TableLayout(**dict(first.table)))
+        for folder in dict.fromkeys(each.folder for each in runs):
+            print()
+            write_report([folder], TableLayout(**dict(first.table)))
 
 
 def check(runs: list[Settings]) -> None:
@@ -43,11 +44,10 @@ def check(runs: list[Settings]) -> None:
 
 
 def _train_and_sweep(runs: list[Settings]) -> None:
-    first = runs[0]
-    hardware = hardware_for(first, first.train.precision)
-    announce(first, hardware)
+    hardware = training_hardware(runs)
+    announce(runs[0], hardware)
     starts = starts_of(runs)
-    count = ranks.from_first(lambda: _check(runs, starts, hardware))
+    count = ranks.from_first(lambda: min(_check(*alike, hardware) for alike in by_data(runs, starts)))
     if count > 1:
         say(f"This network is too small for several threads, so {count} processes of one share the work")
     fill = partial(_fill_table, runs, wait=count > 1)
@@ -73,7 +73,7 @@ def _check(runs: list[Settings], starts: Starts, hardware: Hardware) -> int:
 
 
 def _fill_table(runs: list[Settings], starts: Starts | None = None, *, wait: bool, and_sweep: bool) -> None:
-    train(runs, starts or starts_of(runs), hardware_for(runs[0], runs[0].train.precision), wait=wait)
+    train(runs, starts or starts_of(runs), training_hardware(runs), wait=wait)
     if and_sweep:
         models = [each for each in runs if each.kind == "unet"]
         steps = [each.model_copy(update={"step": step}) for each in models for step in [*_earlier_steps(each), None]]

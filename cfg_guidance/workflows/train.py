@@ -5,6 +5,7 @@ from functools import cache
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware
+from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.records import Encoding
 from cfg_guidance.training.run import Starts, Training
@@ -17,12 +18,34 @@ from cfg_guidance.workflows.progress import progress_settings, score_step
 
 
 def run(runs: list[Settings]) -> None:
-    hardware = hardware_for(runs[0], runs[0].train.precision)
+    hardware = training_hardware(runs)
     announce(runs[0], hardware)
     starts = starts_of(runs)
-    ranks.from_first(lambda: check_training(starts, hardware, runs[0].ranks))
-    ranks.from_first(lambda: bool(scoring_while_training(runs, starts, hardware)))
+    ranks.from_first(lambda: _check_needs(runs, starts, hardware))
     train(runs, starts, hardware)
+
+
+def _check_needs(runs: list[Settings], starts: Starts, hardware: Hardware) -> None:
+    check_training(starts, hardware, runs[0].ranks)
+    for alike in by_data(runs, starts):
+        scoring_while_training(*alike, hardware)
+
+
+def training_hardware(runs: list[Settings]) -> Hardware:
+    """Where the runs differ in precision, it has the machine's own, which is what auto stands for."""
+    precisions = {each.train.precision for each in runs}
+    return hardware_for(runs[0], precisions.pop() if len(precisions) == 1 else "auto")
+
+
+def by_data(runs: list[Settings], starts: Starts) -> list[tuple[list[Settings], Starts]]:
+    """The runs that have the same images, which are checked and priced together."""
+    groups: dict[str, tuple[list[Settings], Starts]] = {}
+    for each, training in zip(runs, starts, strict=True):
+        own = {key: value for key, value in each.own_keys.items() if is_under(key, ["data"])}
+        settings, own_starts = groups.setdefault(spell(sorted(own.items())), ([], {}))
+        settings.append(each)
+        own_starts[training] = starts[training]
+    return list(groups.values())
 
 
 def check(runs: list[Settings]) -> None:

@@ -152,10 +152,12 @@ def test_an_ablation_is_a_job_for_each_run_and_then_for_each_cell(cfg, trained, 
 
     cfg("train train.seed=0,1")
     jobs = jobs_of("train model=unet,dit model.depth=1 model.width=8")
-    assert len(jobs) == 4
+    assert len(jobs) == len(Run.all_in(trained.parent)) == 4  # Recorded now, in case some jobs never start.
     for verb, *keys in reversed(jobs):
         assert cfg(verb, *keys).out.count(": steps ") <= 1
     assert cfg("train").out.count("already trained") == len(Run.all_in(trained.parent)) == 4
+
+    assert {run.newest_record().as_keys().get("model.channels") for run in Run.all_in(trained.parent)} == {8, None}
 
     jobs = jobs_of("sweep w=1 train.seed=1")
     assert [cfg(verb, *keys).out.count("FID") for verb, *keys in jobs] == [1, 1]

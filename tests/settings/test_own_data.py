@@ -61,6 +61,7 @@ def test_the_choice_follows_the_machine_the_images_and_the_users_keys(monkeypatc
 
     assert choice() == (16, 3, 1500, "classifier")
     assert choice(images=150, colour=False) == (16, 1, 800, "classifier")
+    assert choice("train.batch_size=8", images=150)[2] == 800  # An ablation of the batch changes nothing else.
     assert choice("device=cuda") == (64, 3, 20_000, "inception")
     assert choice("device=cuda", side=28, colour=False) == (28, 1, 20_000, "classifier")
     assert choice("device=cuda", images=500) == (64, 3, 1200, "classifier")

@@ -85,14 +85,11 @@ def test_components_take_lists_and_a_parameter_goes_to_the_one_that_has_it(cfg, 
     assert {row["objective"] for row in cfg_guidance.results("runs/digits")} == {"epsilon", "v"}
 
 
-def test_each_run_has_its_own_data_precision_and_start(cfg, trained):
+def test_each_run_has_its_own_data_and_start(cfg, trained):
     write_classes("images", side=8)
     line = f"{TINY} data.path=images data.channels=3 name=sizes"
     cfg(f"reproduce {line} {QUICK} p_uncond=0.1 data.resolution=4,8")
     assert [row["data.resolution"] for row in cfg_guidance.results("runs/sizes")] == [4, 8]
-
-    cfg(f"train {TINY} name=rounding train.steps=1 train.precision=fp32,bf16")
-    assert trained_with("train.precision", name="rounding") == [("bf16",), ("fp32",)]
 
     cfg_guidance.train(**dict(word.split("=") for word in TINY.split()) | {"name": "starts", "init": [None, trained]})
     assert sorted(bool(run.newest_record().recipe.init) for run in all_runs("starts")) == [False, True]
@@ -117,9 +114,9 @@ def test_a_stopped_ablation_goes_on_whole(cfg, trained, monkeypatch):
 
 
 def test_a_run_that_diverges_does_not_stop_the_others(cfg):
-    said = cfg(f"train {TINY} train.learning_rate=1e30,1e-3", fails=True).err
+    said = cfg(f"train {TINY} data.resolution=4,8 train.learning_rate=1e30,1e-3", fails=True).err
     assert "train.learning_rate=1e+30: training diverged" in said
-    assert [bool(run.checkpoints()) for run in all_runs()] == [True, False]
+    assert [bool(run.checkpoints()) for run in all_runs()] == [True, False] * 2
 
 
 @pytest.mark.parametrize(
@@ -129,6 +126,8 @@ def test_a_run_that_diverges_does_not_stop_the_others(cfg):
         ("model.head_channels=8,3", "does not divide"),
         ("optimizer=adam,adma", "adma"),
         ("precision=bf16,fp32", "train.precision=bf16,fp32"),
+        ("train.precision=auto,bf16", "train.precision=bf16,fp32"),
+        ("data.resolution=4,8 guidance=classifier", "one classifier"),
         ("classifier.steps=2,3", "one classifier"),
         ("network=classifier train.seed=1,2", "one classifier"),
         ("train.steps=8,many", "train.steps=many"),
@@ -162,3 +161,53 @@ def test_a_key_in_an_experiments_name_still_gives_a_folder_for_each_value(cfg):
 def test_the_settings_of_every_run_can_be_printed(cfg):
     documents = yaml.safe_load_all(cfg("train train.seed=4,5 p_uncond=0.1,0.2 --cfg job").out)
     assert [(each["train"]["seed"], each["p_uncond"]) for each in documents] == [(4, [0.1, 0.2]), (5, [0.1, 0.2])]
+
+
+def test_a_new_run_is_the_same_network_as_the_others_of_its_kind(cfg):
+    cfg(f"train {TINY} model=unet,dit model.depth=1 model.width=8")
+    cfg("train model=unet,dit train.seed=0,1")
+    cfg("train model.channels=8,16")
+    sizes = [(each.newest_record().recipe.model.parameters) for each in all_runs()]
+    found = sorted((size.get("head_channels", 0), size.get("channels", 0), size.get("width", 0)) for size in sizes)
+    assert found == sorted(2 * [(0, 0, 8), (8, 8, 0), (8, 16, 0)])
+
+
+def test_every_p_uncond_of_an_ablation_goes_on_and_no_other_joins_it(cfg, trained):
+    cfg("train p_uncond=0.5")
+    cfg("train p_uncond=0.1,0.2 train.seed=0,1")
+    cfg("train train.seed=0,1 train.steps=7")
+    assert trained_with("p_uncond", "train.steps") == [*2 * [(0.1, 7)], *2 * [(0.2, 7)], (0.5, 6)]
+
+
+def test_each_precision_is_trained_and_all_are_sampled_alike(cfg, trained):
+    cfg(f"train {TINY} name=both train.steps=1 train.precision=fp32,bf16 train.learning_rate=1e-3")
+    cfg(f"reproduce name=both {QUICK} p_uncond=0.1")
+    rows = cfg_guidance.results("runs/both")
+    assert {(row["train.precision"], row["sampling.precision"]) for row in rows} == {("fp32", "fp32"), ("bf16", "fp32")}
+
+    cfg(f"train {TINY} name=apart train.steps=1 precision=bf16")
+    cfg("train name=apart p_uncond=0.2 precision=fp32")
+    cfg("train name=apart p_uncond=0.1,0.2 train.seed=0,1")
+    assert trained_with("p_uncond", "train.precision", name="apart") == 2 * [(0.1, "bf16")] + 2 * [(0.2, "fp32")]
+
+
+def test_a_run_has_the_value_in_its_name_whatever_the_file_says_now(cfg):
+    file, text = Path("cfg/experiment/mine.yaml"), "# @package _global_\ndefaults: [digits]\ntrain.learning_rate: "
+    file.parent.mkdir(parents=True)
+    file.write_text(f"{text}0.001")
+    cfg(f"train {TINY} experiment=mine")
+    cfg("train experiment=mine train.learning_rate=choice(0.004)")
+    file.write_text(f"{text}0.005")
+    cfg("train experiment=mine p_uncond=0.2")
+    assert {rate for (rate,) in trained_with("train.learning_rate", name="mine")} == {0.001, 0.004}
+
+
+def test_a_run_that_has_not_started_finds_its_images_in_the_cache(cfg, monkeypatch):
+    write_classes("images")
+    cfg(f"train {TINY} experiment=digits data.path=images")
+    shutil.rmtree("images")
+    with monkeypatch.context() as patched:
+        patched.setattr(runs, "train_run", lambda *_: (_ for _ in ()).throw(cfg_guidance.UserError("stopped")))
+        cfg("train train.seed=1,2", fails=True)
+    cfg("train")
+    assert trained_with("train.seed") == [(0,), (1,), (2,)]

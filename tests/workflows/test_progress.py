@@ -131,3 +131,9 @@ def leveldb_records(data, start=7, header=7, block=32768):
 def test_without_the_extra_the_message_says_how_to_get_it(cfg, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     assert '".[wandb]"' in cfg(f"train {TINY} train.wandb=mine", fails=True).err
+
+
+def test_scorings_use_the_plain_rule_and_those_of_a_quick_try_are_not_kept_up(cfg, trained):
+    cfg(f"{SCORED.replace('train ', 'reproduce ', 1)} p_uncond=0.1 w=2 rescale=0.7 train.score_w=1")
+    assert {(row["w"], row["rescale"]) for row in cfg_guidance.results("runs/scored")} == {(1, 0), (2, 0.7)}
+    assert "score_every: 0" in cfg("reproduce name=scored --cfg job").out

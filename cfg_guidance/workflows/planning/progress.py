@@ -230,7 +230,7 @@ class TableProgress:
             guide, finished = guide_of(settings, model), ScoredWeights.of(settings.run, model)
         elif settings.guide:
             guide = load_guide(rule, settings.guide, opener_of(settings), definition, None)
-        trained_in = recipe.train.precision if recipe else self.hardware.precision
+        trained_in = recipe.train.precision if recipe else training.options.precision
         hardware = hardware_for(settings, scoring_precision(settings, trained_in))
         jobs = scoring_jobs(settings, hardware.precision, definition, guide, data.class_sizes)
         usage = rehearse_all(jobs, definition, hardware.device, has_null=training.p_uncond > 0)
