@@ -196,9 +196,10 @@ def test_every_experiment_composes(cfg, file):
         assert "checkpoint is missing" in cfg("sweep experiment=pretrained", fails=True).err
         return
     settings = settings_for(f"experiment={name}", "reproduce")
-    assert (settings.name, settings.w) == (name, [0] if name in ("adm_64", "edm2_s_64") else PAPER_W)
+    other_w = {"adm_64": [0], "edm2_s_64": [0], "own_data": [0, 0.3, 1, 2, 4]}
+    assert (settings.name, settings.w) == (name, other_w.get(name, PAPER_W))
     assert settings.components["extractor"].name == (
-        "classifier" if name in ("digits", "fashion_mnist") else "inception"
+        "classifier" if name in ("digits", "fashion_mnist", "own_data") else "inception"
     )
 
 

@@ -141,6 +141,8 @@ class Request:
         is_settled = not is_asked and {"data.resolution", "data.channels"} <= self.keys.keys()
         if goes_on or is_settled or not (self.trains or self.verb == "prepare"):
             return
+        if not path.exists():  # The work will say so, unless it runs on a node that has the images.
+            return
         images = look_at_images(self._unremembered(), folder.parent)
         if not is_asked and fit_the_digits(images, self._unremembered(), self.keys):
             return

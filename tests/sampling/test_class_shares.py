@@ -42,7 +42,7 @@ def test_the_floor_of_the_datas_shares_does_not_measure_the_imbalance(tmp_path):
     images, labels = textures(400, 8, seed=0).numpy() // 2, np.arange(400) < 40
     images[labels] += 128
     np.savez(tmp_path / "set.npz", images, labels)
-    dataset = prepare(settings_for(f"data.path={tmp_path}/set.npz").data, tmp_path / "runs/cache")
+    dataset = prepare(settings_for(f"experiment=digits data.path={tmp_path}/set.npz").data, tmp_path / "runs/cache")
     summary = ExtractorSummary(name="brightness", digest="0", standard=False)
     brightness = Extractor(lambda x: Features(x.float().mean((2, 3))), summary, 1, torch.device("cpu"), 100)
     real = RealImages(dataset, brightness, tmp_path / "runs/cache")

@@ -144,7 +144,7 @@ def test_an_edited_file_does_not_pass_for_the_run(cfg, trained):
         "sample extractor=dinov2",
         "sweep classifier.steps=1",
         "search metrics=fid",
-        "table w=1",
+        "table T=4",
         "train sample_batch=2",
     ],
 )

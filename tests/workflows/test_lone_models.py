@@ -89,7 +89,8 @@ def test_the_studies_need_no_training_data(cfg, family):
 def test_the_price_is_relative_to_no_guidance_where_there_is_no_data(cfg, edm2, tiny_dinov2):
     extractor = f"extractor=dinov2 extractor.weights={tiny_dinov2}"
     said = cfg(f"analyze checkpoint=model.pkl guidance=icg w=0,2 T=2 num_samples=8 {extractor}").out
-    assert "Diversity, % of w = 0" in said
+    (study,) = Path("runs/model/studies").glob("price_*.json")
+    assert "Diversity, % of w = 0" in study.read_text()
     assert all(f"Leaving out study={name}" in said for name in ("gradient", "likelihood", "implicit"))
 
 
