@@ -112,7 +112,7 @@ def _compared(what: str, own: tuple[Estimate, str], other: tuple[Estimate, str],
 
 
 def _digits(gap: Estimate) -> int:
-    return max(2, decimals(gap.margin) - 1)
+    return max(2, decimals(gap.margin))
 
 
 def _size(gap: Estimate) -> str:

@@ -28,10 +28,14 @@ def score_notes(scores: Scores, extractor: ExtractorSummary, reference: Referenc
     return notes if scores.no_margin_because else [*notes, SAMPLING_NOISE_NOTE]
 
 
+def floor_of(fid: float) -> str:
+    return f"{fid:.2f}" if fid >= 0.1 else f"{fid:.2g}"
+
+
 def scoring_notes(scores: Scores, extractor: ExtractorSummary, reference: ReferenceSummary) -> list[str]:
     floor = "It has too few images to show what real ones score at this N."
     if scores.fid_floor is not None:
-        floor = f"Real images score FID {scores.fid_floor:.2f} at this N."
+        floor = f"Real images score FID {floor_of(scores.fid_floor)} at this N."
     notes = [f"The reference is {reference.description}. {floor}"]
     if scores.no_margin_because:
         notes.append(f"There are no intervals, since N is too small for honest ones: {scores.no_margin_because}.")
@@ -73,8 +77,8 @@ def reading_notes(columns: Sequence[tuple[Metric, Sequence[Estimate | None]]]) -
     ranked = [(best, column) for metric, column in columns if (best := metric.best_of(filter(None, column)))]
     if any(best.margin is not None for best, _ in ranked):
         notes.append(
-            f"Bold is the best of its column, and {TIED} is tied with it: their difference is within its own 95% "
-            "interval, which leaves out the noise that they share."
+            f"Bold is the best of its column, and {TIED} is tied with it. A tie is judged by comparing the two on "
+            "the same noise, so values whose ± overlap may still differ."
         )
     elif ranked:
         notes.append("Bold is the best of its column.")

@@ -74,8 +74,8 @@ def _chapters(contents: Contents, gallery: Gallery) -> list[Chapter]:
         figures, sliders, remark = [], [], f"Only the first {MOST_PANELS} sets of scores have figures and samples."
         if number < MOST_PANELS:
             sliders = sliders_of(panel, OTHER_SAMPLES_BYTES if number else MAIN_SAMPLES_BYTES)
-            # The slider takes the place of the figure of samples.
-            figures = [each for each in gallery.panels[number] if not each.name.startswith("samples")]
+            # Paper has no slider, so the main scores also get the figure of samples.
+            figures = [each for each in gallery.panels[number] if not (number and each.name.startswith("samples"))]
             total = len(panel.series())
             remark = (
                 f"Samples are shown for {len(sliders)} of the {total:,} curves." if 0 < len(sliders) < total else ""

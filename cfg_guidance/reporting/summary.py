@@ -7,6 +7,7 @@ from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.figures.gallery import folder_names
 from cfg_guidance.reporting.figures.scores import least_fid
 from cfg_guidance.reporting.metrics import PAPERS_METRICS, Metric
+from cfg_guidance.reporting.notes import floor_of
 from cfg_guidance.reporting.panels import Panel, Series
 from cfg_guidance.reporting.phrases import counted, listed
 from cfg_guidance.reporting.table import show_value
@@ -57,9 +58,11 @@ def terms_of(contents: Contents) -> dict[str, str]:
     terms["FID"] = "How far the samples are from real images, as an image classifier sees them. Lower is better."
     if not cell.extractor.standard:
         terms["FID"] += " Published figures use another classifier, so they do not compare with these."
+    if cell.extractor.choice == "classifier":
+        terms["Small classifier"] = "A network that learnt the classes of this data, and whose features the scores use."
     if cell.scores.fid_floor is not None:
         terms["The floor"] = (
-            f"Even real images score an FID above zero when they are few: here {cell.scores.fid_floor:.2f}. "
+            f"Even real images score an FID above zero when they are few: here {floor_of(cell.scores.fid_floor)}. "
             "No model can be expected to score below that."
         )
     if cell.scores.inception_score is not None:
@@ -142,7 +145,9 @@ def _ties(fid: Estimate, best: Series, series: list[Series]) -> str:
     """Whether the best really beats no guidance, and the other curves' best."""
     findings = []
     if best.best_w and 0 in best.fid:
-        findings.append(f"the gain from guidance is {'clear' if _is_clear(best.fid[0], fid) else 'within the noise'}")
+        gain = _shown(Estimate.sum([(1, best.fid[0]), (-1, fid)]), FID)
+        verdict = "clear" if _is_clear(best.fid[0], fid) else "within the noise"
+        findings.append(f"the gain from guidance is {verdict} ({gain})")
     # Methods share their unguided cell, which is no rival to itself.
     rivals = [each.fid[each.best_w] for each in series if each.cells[each.best_w] is not best.cells[best.best_w]]
     if rivals:
@@ -154,7 +159,7 @@ def _ties(fid: Estimate, best: Series, series: list[Series]) -> str:
         else:
             some = "the other curves" if close == len(rivals) else f"{close:,} of the {len(rivals):,} other curves"
             findings.append(f"the lead over {some} is within the noise")
-    return f": by that measure {', and '.join(findings)}" if findings else ""
+    return f"; compared on the same noise, which is more exact, {', and '.join(findings)}" if findings else ""
 
 
 def _is_clear(worse: Estimate, better: Estimate) -> bool:

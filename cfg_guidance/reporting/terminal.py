@@ -40,10 +40,15 @@ def print_claims(claims: list[Claim]) -> None:
     print("\nThe paper's claims")
     for claim in claims:
         lines = fold(f"{claim.text}.", width, indent, first=f"  {claim.verdict:11}")
+        if claim.verdict == "not run":
+            print("", *lines, sep="\n")
+            continue
         lines += [line for sentence in claim.evidence for line in fold(sentence, width, f"{indent}  ", f"{indent}- ")]
         if claim.command:
             lines += [f"{indent}To settle it:", *_command_lines(claim.command, width, f"{indent}  ")]
         print("", *lines, sep="\n")
+    if any(claim.verdict == "not run" for claim in claims):
+        print("\nclaims.md and report.html give the commands for those that were not run.")
 
 
 def _command_lines(command: str, width: int, indent: str) -> list[str]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 OWN_DATA = "own_data"
 MOST_EPOCHS, FEWEST_STEPS = 300, 300
 """A network that has seen each image much more often begins to copy it."""
-MANY_CORES = 8
+MANY_CORES, FEW_IMAGES = 8, 100
 SMALLEST_SIDE, MOST_LEVELS = 4, 4
 INCEPTION_SIDE, INCEPTION_IMAGES, INCEPTION_SAMPLES = 32, 2048, 20_480
 """Its 2,048 features need as many real images, and ten times as many samples for an interval."""
@@ -100,6 +100,8 @@ def choose(images: "Overview", merged: Merged, keys: Keys) -> tuple[Keys, str]:
         chosen |= {"extractor": "inception", "num_samples": INCEPTION_SAMPLES}
     kind = "colour" if images.has_colour else "grey"
     found = f"{images.images:,} {kind} images in {images.classes:,} classes, of about {images.usual_side:,} px"
+    if images.images < FEW_IMAGES * images.classes:
+        found += ".\nThat is few: the model may copy them, and the scores will be rough"
     return chosen, f"{name} has {found}.\nFor those, on {budget.machine}, cfg chose:"
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +46,8 @@ class Place:
             if not found and not self.names:  # An experiment's file may give its folder another name.
                 found = [folder for folder in there.values() if _experiment_in(folder) == name]
             if not found:
-                guess = "".join(f" Did you mean name={each}?" for each in difflib.get_close_matches(name, there, 1))
+                close = difflib.get_close_matches(name, there, 1)
+                guess = "".join(f" Did you mean {shlex.quote(f'name={each}')}?" for each in close)
                 raise UserError(f"{self.runs_dir} has no folder of runs named '{name}'.{guess} `cfg status` lists them")
             chosen += found
         return list(dict.fromkeys(chosen))

@@ -17,8 +17,6 @@ from cfg_guidance.store.records import CheckpointRecord, DataSummary, Optimisati
 from cfg_guidance.training.options import CLASSIFIERS_OWN, TrainOptions
 from cfg_guidance.training.warm_start import check_init
 
-START_AFRESH = "or add name=<another folder> to start a separate run"
-
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -42,6 +40,14 @@ class Training:
         section, _, own = key.partition(".")
         is_own = self.definition.kind == "classifier" and section != "data" and own in CLASSIFIERS_OWN
         return f"classifier.{own}" if is_own else key
+
+    @property
+    def start_afresh(self) -> str:
+        """Another folder remembers nothing, so it needs the experiment and the images again."""
+        keys = [f"experiment={self.experiment}"]
+        if path := self.data.options.path:
+            keys.append(f"data.path={path}")
+        return f"or add name=<another folder> {shlex.join(keys)} to start a separate run"
 
     def definition_for(self, classes: int, recipe: Recipe | None = None) -> Definition:
         schedule = recipe.schedule if recipe else self.init.definition.schedule if self.init else "continuous"
@@ -101,11 +107,11 @@ class Training:
             elif f"{group}._code_" in changed:
                 raise UserError(
                     f"the code of {group}={then[group]} has changed since {folder} was trained with it. "
-                    f"Put the earlier code back to go on with that run, {START_AFRESH}"
+                    f"Put the earlier code back to go on with that run, {self.start_afresh}"
                 )
         if changed:
             old, new = (" ".join(f"{self.key(key)}={spell(keys.get(key))}" for key in changed) for keys in (then, now))
-            message = f"{folder} was trained with {old}, not {new}. Use {old} to go on with it, {START_AFRESH}"
+            message = f"{folder} was trained with {old}, not {new}. Use {old} to go on with it, {self.start_afresh}"
             if len(changed) == 1 and (key := changed[0]) != "train.steps" and recipe.network == "unet":
                 both = f"{key}={spell(then.get(key))},{spell(now.get(key))}"
                 message += f". To compare the two in one table, write {shlex.quote(both)}"
@@ -113,7 +119,7 @@ class Training:
         if self.init and (recipe.init and recipe.init.digest) != self.init.summary.digest:
             raise UserError(
                 f"{folder} started from {recipe.init.name if recipe.init else 'random weights'}, not from "
-                f"{self.init.summary.name}. Leave init= out to go on with it, {START_AFRESH}"
+                f"{self.init.summary.name}. Leave init= out to go on with it, {self.start_afresh}"
             )
 
     def remember(self) -> None:

@@ -71,7 +71,7 @@ def run(runs: list[Settings]) -> None:
             for table in study_tables(record):
                 print()
                 print_table(table)
-    say("\n`make table` or `cfg table` puts them in report.html, with their figures.")
+    say("\n`cfg table` puts them in report.html, with their figures.")
 
 
 def _studied(settings: Settings) -> StudiedModel:

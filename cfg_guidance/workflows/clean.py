@@ -201,7 +201,7 @@ def _delete(found: dict[str, list[Spare]]) -> list[OSError]:
 
 def _summary(place: Place, found: dict[str, list[Spare]], *, deletes: bool, show_all: bool) -> str:
     if not found:
-        return wrapped(f"There is nothing to free in {place.runs_dir}.")
+        return wrapped(f"There is nothing to free in {place.runs_dir}. Results, and the weights behind them, stay.")
     total = gigabytes(sum(item.size for items in found.values() for item in items))
     lines = [wrapped(f"{'Freed' if deletes else 'This would free'} {total} in {place.runs_dir}:")]
     for kind, items in found.items():

@@ -72,8 +72,10 @@ def models_of(runs: list[Settings]) -> list[Pretrained]:
             not first.data.public and not first.data.path
         )
         others = [each.name for each in sorted(first.runs_dir.glob("*/")) if each != first.folder and Run.all_in(each)]
-        hint = f"\nOr use the runs of another folder, with {shlex.quote(f'name={others[0]}')}" if others else ""
-        raise UserError(f"{first.folder} has no trained model with {wanted}. Train one first: {command}{hint}")
+        advice = f"Train one first: {command}"
+        if others and not first.folder.exists():
+            advice = f"To use the runs that you have, add {shlex.quote(f'name={others[0]}')}\n{advice}"
+        raise UserError(f"{first.folder} has no trained model with {wanted}. {advice}")
 
     def find(settings: Settings) -> Checkpoint:
         if settings.step is None:

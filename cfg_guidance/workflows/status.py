@@ -45,7 +45,7 @@ def run(place: Place, *, show_all: bool) -> None:
     faults = [fault for folder in folders for fault in folder.faults]
     sections = [
         *_folders(folders, claims, is_brief=is_brief),
-        _list("Running now", [_running(claim) for claim in claims], most),
+        _list("Running now", [_running(claim, place.runs_dir) for claim in claims], most),
         _list("Unfinished", [*_unfinished(place, folders, claims, most), *_unfinished_cache(cache)], most),
         _list("Damaged", [wrapped(f"{fault}.", "  ", "    ") for fault in faults], most),
         _disk(place.runs_dir, sum((folder.disk for folder in folders), Counter[str]()) + cache.disk),
@@ -136,8 +136,10 @@ def _is_claimed(state: FolderState, claims: list[Claim]) -> bool:
     return state.is_analyzing or any(claim.verb in working and claim.covers(state.folder) for claim in claims)
 
 
-def _running(claim: Claim) -> str:
-    where = f" in {', '.join(claim.names)}" if claim.names else ""
+def _running(claim: Claim, runs_dir: Path) -> str:
+    """A command also claims folders that it might have used."""
+    names = [name for name in claim.names or [] if (runs_dir / name).exists()] or claim.names
+    where = f" in {', '.join(names)}" if names else ""
     return wrapped(f"`cfg {claim.verb}`{where}, as process {claim.process} on {claim.host}", "  ", "    ")
 
 

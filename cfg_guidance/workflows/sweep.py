@@ -13,7 +13,7 @@ def run(runs: list[Settings]) -> None:
         sweep(scorers)
     for each in dict.fromkeys(settings.run for settings in runs if not settings.checkpoint):
         log_scores(each)
-    say("`make table` or `cfg table` renders the results.")
+    say("`cfg table` puts these scores in a table and a report.")
 
 
 def check(runs: list[Settings]) -> None:

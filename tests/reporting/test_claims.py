@@ -53,7 +53,7 @@ def test_the_papers_tables_bear_out_its_claims():
     first = paper(1)
     assert verdicts(first) == ["holds", "holds", "holds", "not run", "not run"]
     assert (
-        "FID is 1.550 at w=0.1, which is 0.250 ± 0.008 lower than the 1.800 at w=0, as claimed."
+        "FID is 1.5500 at w=0.1, which is 0.2500 ± 0.0083 lower than the 1.8000 at w=0, as claimed."
         in first[SMALL_W].evidence
     )
     assert "T=128,256,1024" in first[STEPS].command
@@ -62,7 +62,7 @@ def test_the_papers_tables_bear_out_its_claims():
     second = paper(2)
     assert verdicts(second) == ["holds", "holds", "not run", "holds", "holds"]
     assert "train.seed=0,1,2 &&" in second[HALF].command
-    assert "with a classifier, which is 0.050 ± 0.008 lower than the 3.020 without" in second[CLASSIFIER].evidence[1]
+    assert "with a classifier, which is 0.0500 ± 0.0083 lower than the 3.0200 without" in second[CLASSIFIER].evidence[1]
 
 
 @pytest.mark.parametrize(

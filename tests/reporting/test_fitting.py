@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_everything_fits_80_columns_and_no_number_is_cut(reports, capsys):
 
 
 def test_a_folded_command_is_the_same_to_a_shell(reports, capsys):
-    claim = reports[1].claims[-1]
+    claim = replace(reports[1].claims[-1], verdict="undecided")
     print_claims([claim])
     output = capsys.readouterr().out
     assert max(map(len, output.splitlines())) <= 80

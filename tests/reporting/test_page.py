@@ -130,7 +130,7 @@ def test_the_summary_says_what_was_run_what_came_out_and_how_sure(cfg):
     assert result.endswith(
         "was 2.00 ± 0.20, at w = 0.3 for p_uncond = 0.1, against 3.00 ± 0.20 with no guidance and 9.00 ± 0.20 at w = 4."
     )
-    assert "but not for the luck of training: by that measure the gain from guidance is clear" in sure
+    assert "luck of training; compared on the same noise, which is more exact, the gain from guidance is clear" in sure
     assert "the lead over the other curve is within the noise" in sure
     assert OTHER.name in result
 
@@ -155,7 +155,8 @@ def test_the_summary_of_an_ablation_and_of_compared_folders(cfg):
     run, result, sure = summary_of("a", "b")
     assert run.startswith("6 diffusion models from a and b, which differ in learning rate and their random seed, were")
     assert re.search(r"was 2\.10 ± 0\.\d+, at w = 1 for b: train\.learning_rate=0\.002\.$", result)
-    assert "and of 3 trainings with different seeds: by that measure the lead over the other curve is clear." in sure
+    assert "and of 3 trainings with different seeds; compared" in sure
+    assert "the lead over the other curve is clear." in sure
 
 
 def test_the_report_of_a_lone_model_speaks_of_no_training(cfg):

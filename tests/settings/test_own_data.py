@@ -3,13 +3,16 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import TINY, settings_for, table_rows, write_classes
+import torch
+from helpers import TINY, load_data, settings_for, table_rows, write_classes
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from cfg_guidance.data.overview import Overview
+from cfg_guidance.evaluation.extractors.classifier import load_classifier
 from cfg_guidance.settings import own_data, request
 from cfg_guidance.workflows.train import trainings_of
 
@@ -23,6 +26,7 @@ def small_cpu(monkeypatch, tmp_path):
 
 
 def chosen_for(monkeypatch, line="", images=10_000, side=375, colour=True):
+    Path("photos").mkdir(exist_ok=True)
     monkeypatch.setattr(request, "look_at_images", lambda *_: Overview(images, 20, "", side, side, colour))
     return settings_for(f"experiment=own_data data.path=photos {line}", "reproduce")
 
@@ -106,3 +110,14 @@ def test_images_that_the_default_experiment_takes_still_go_to_it(cfg):
 )
 def test_the_folder_is_named_for_the_images(path, name):
     assert own_data.folder_name_for(Path("/here", path)) == name
+
+
+def test_the_scoring_classifier_of_a_small_set_learns_its_classes():
+    for name, colour in [("red", (180, 60, 60)), ("blue", (60, 60, 180))]:
+        Path("photos", name).mkdir(parents=True)
+        for number, noise in enumerate(np.random.default_rng(0).integers(-50, 50, (15, 8, 8, 3))):
+            Image.fromarray((noise + colour).astype(np.uint8)).save(f"photos/{name}/{number}.png")
+    dataset = load_data("photos")
+    extractor = load_classifier(dataset, Path("cache"), torch.device("cpu"))
+    logits = extractor.measure([torch.from_numpy(dataset.images(np.arange(30)))]).logits
+    assert (torch.as_tensor(logits).softmax(dim=1)[range(30), dataset.labels] > 0.95).all()

@@ -22,6 +22,8 @@ from cfg_guidance.store.tensor_files import cached_tensors, digest_tensors
 
 FORMAT = VERSION = 1
 BATCH_SIZE, EPOCHS, MOST_STEPS = 128, 20, 2000
+FEWEST_STEPS = 150
+"""The epochs of a small set would be a handful of steps, which leave the network nearly untrained."""
 MOST_HELD_OUT = 5000
 
 
@@ -48,7 +50,7 @@ def load_classifier(dataset: Dataset, cache: Path, device: torch.device) -> Extr
 
 
 def steps_for(images: int) -> int:
-    return min(MOST_STEPS, math.ceil(EPOCHS * (images - _held_out(images)) / BATCH_SIZE))
+    return min(MOST_STEPS, max(FEWEST_STEPS, math.ceil(EPOCHS * (images - _held_out(images)) / BATCH_SIZE)))
 
 
 def split_rows(images: int) -> list[np.ndarray]:
@@ -86,6 +88,7 @@ def _fit(network: Classifier, dataset: Dataset, device: torch.device) -> dict[st
     dataset.verify()
     count = len(dataset.labels)
     held_out, kept = split_rows(count)
+    batch_size = min(BATCH_SIZE, max(2, len(kept)))
     update = updater(network, steps := steps_for(count))
     # On every core, even in one rank of several: another number of threads would give another network.
     with (
@@ -94,7 +97,7 @@ def _fit(network: Classifier, dataset: Dataset, device: torch.device) -> dict[st
         progress("Classifier", steps, "step") as bar,
     ):
         for step in counted(range(steps), bar):
-            update(*batch(kept[batch_rows(step, batch_size=BATCH_SIZE, images=len(kept), seed=0)]))
+            update(*batch(kept[batch_rows(step, batch_size=batch_size, images=len(kept), seed=0)]))
 
     network.eval()
     with torch.no_grad():

@@ -26,6 +26,7 @@ LEVEL: dict[str, Any] = {"color": "0.35", "linestyle": (0, (1, 1.5)), "linewidth
 MOST_CURVES, BEST_FEW = len(COLOURS), 5
 LOGARITHMIC_FROM = 4
 """The ratio of the largest value to the least from which a linear axis would hide the minimum."""
+CROWDED_FROM = 20
 MOST_LAYOUTS = 5
 LINE_HEIGHT = 1.4 * TEXT_SIZE / POINTS
 LEGEND_HANDLE = 4.5 * TEXT_SIZE
@@ -158,6 +159,19 @@ class Chart:
 
     def _grow(self, lines: int) -> None:
         self.figure.set_figheight(self.figure.get_figheight() + lines * LINE_HEIGHT)
+
+
+def stretch_small_values(axes: Axes, xs: Sequence[float]) -> bool:
+    """Gives x a square-root scale if its smallest values would pile up beside zero."""
+    if min(xs, default=0) < 0 or not (positive := [x for x in xs if x]) or max(xs) < CROWDED_FROM * min(positive):
+        return False
+    top, limit = max(xs), 0.06**2 * max(xs)
+    ticks = [0.0, *_log_ticks(top / 50, top / 2, most=4), top]
+    axes.set_xscale("function", functions=(lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x)))
+    axes.set_xlim(-limit, 1.12 * top)
+    axes.set_xticks(ticks, _tick_labels(ticks, "log"))
+    axes.minorticks_off()
+    return True
 
 
 def _ends(values: Sequence[Estimate]) -> tuple[np.ndarray, np.ndarray]:

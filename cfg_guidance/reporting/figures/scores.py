@@ -6,7 +6,7 @@ from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.figures import captions
-from cfg_guidance.reporting.figures.charts import Chart, Curve, curve_style, exact, legible
+from cfg_guidance.reporting.figures.charts import Chart, Curve, curve_style, exact, legible, stretch_small_values
 from cfg_guidance.reporting.figures.drawing import Drawing
 from cfg_guidance.reporting.figures.point_labels import label_points
 from cfg_guidance.reporting.panels import Panel, Series
@@ -63,9 +63,11 @@ class ScoreFigures:
         chart = Chart(warning=captions.panel_warning(self.panel))
         (axes,) = chart.axes
         chart.plot(axes, curves, "Guidance weight w", self.panel.metric_label("FID"), levels=levels, log_y=True)
+        is_stretched = stretch_small_values(axes, [x.mean for curve in curves for x in curve.xs])
         caption = sentences(
             "FID (lower is better) against the guidance weight w.",
-            "The level line is the FID of as many real images." if levels else "",
+            "The dotted line is the FID of as many real images." if levels else "",
+            "The w axis is stretched near zero." if is_stretched else "",
             captions.log_scale(axes, "FID"),
             self._protocol(curves, "fid"),
         )
