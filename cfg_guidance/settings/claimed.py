@@ -12,8 +12,9 @@ from cfg_guidance.settings.command import Command, combinations_in
 from cfg_guidance.settings.experiment import DEFAULT_EXPERIMENT, Experiment
 from cfg_guidance.settings.layers import Merged, Tier
 from cfg_guidance.settings.own_data import OWN_DATA, folder_name_for
-from cfg_guidance.settings.verbs import PLACE, VERBS
+from cfg_guidance.settings.verbs import NEED_A_MODEL, PLACE, VERBS
 from cfg_guidance.store.claims import claimed
+from cfg_guidance.store.folders import Run
 from cfg_guidance.store.records import RunRecord
 
 
@@ -25,6 +26,8 @@ def folders_claimed(command: Command) -> Iterator[None]:
         jobs = [{key: job[key] for key in (*PLACE, "checkpoint") if key in job} for job in command.jobs]
         for keys in {repr(job): job for job in jobs}.values():
             runs_dir, name = _place_of(keys, command.catalogue)
+            if command.verb in NEED_A_MODEL and not keys.keys() - {"runs_dir"} and not Run.all_in(runs_dir / str(name)):
+                name = None  # It may find the folder of the user's own images.
             # A verb that only writes out= may need no runs folder, and a new one could lie among the images it reads.
             if os.path.lexists(runs_dir) or "out" not in VERBS[command.verb].keys:
                 places.setdefault(runs_dir, set()).add(None if command.verb == "table" else name)

@@ -23,7 +23,7 @@ from cfg_guidance.settings.own_data import OWN_DATA, choose, fit_the_digits, fol
 from cfg_guidance.settings.refusals import refuse_other_than_a_folder_name
 from cfg_guidance.settings.remembered import recalled
 from cfg_guidance.settings.schema import Models
-from cfg_guidance.settings.verbs import SHOWN
+from cfg_guidance.settings.verbs import NEED_A_MODEL, SHOWN
 from cfg_guidance.store.folders import CLASSIFIER, LONE, RUN_PREFIX, Run
 from cfg_guidance.store.records import CheckpointRecord, ForeignFile, RunRecord
 
@@ -67,6 +67,8 @@ class Request:
         """Why settings were chosen for the user's own images, if they were just now."""
         if keys.get("data.path") and not self.checkpoint and verb != "eval":
             self._suit_the_data(shared)
+        elif verb in NEED_A_MODEL and not self.has_experiment and not self.checkpoint:
+            self._find_own_images(shared)
         self.lone, self.classifier = Run(self.folder / LONE), Run(self.folder / CLASSIFIER)
         uses_runs = not self.checkpoint and (verb != "eval" or self.has_experiment)
         stored = shared.runs_in(self.folder) if uses_runs else []
@@ -152,6 +154,13 @@ class Request:
         refuse_other_than_a_folder_name(folder.name)
         if runs:
             raise UserError(f"{folder} holds runs of another experiment. Add name=<another folder> for these images")
+
+    def _find_own_images(self, shared: Shared) -> None:
+        """Someone who has trained only on one set of their own images named no folder then, and need not now."""
+        if not shared.runs_in(self.folder):
+            folders = [folder for folder in self.folder.parent.glob("*/") if Run.all_in(folder)]
+            if len(folders) == 1 and any(each.experiment == OWN_DATA for each in shared.runs_in(folders[0])):
+                self.folder = folders[0]
 
     def _unremembered(self) -> Merged:
         return Merged([*self.experiment.layers(RunRecord()), (Tier.COMMAND, self.keys)], self.catalogue)

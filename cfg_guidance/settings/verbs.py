@@ -34,6 +34,7 @@ DRAWING = [*PLACE, "p_uncond", "checkpoint", *SAMPLING, "sample_batch", "keep_sa
 SCORING = ["extractor", "reference", "metrics"]
 TRAINING = ["data", "model", "objective", "optimizer", "train", "init", "classifier"]
 WHOLE_TABLE = [*DRAWING, "table", *TRAINING, *SCORING, *MACHINE]
+NEED_A_MODEL = ("sweep", "search", "sample", "analyze", "export")
 SHOWN = ["w", "guidance", "metrics"]
 """For `cfg table`, these choose among the results."""
 OF_THE_MODEL = [

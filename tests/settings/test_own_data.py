@@ -41,6 +41,8 @@ def test_photographs_get_a_table_and_later_commands_find_it(cfg):
         ("12", "3", "0.0"),
         ("12", "3", "1.0"),
     }
+    assert cfg("sweep").out.count("done before") == 2  # It is the only folder.
+    shutil.copytree("runs/my photos", "runs/other")
     assert "'name=my photos'" in cfg("sweep", fails=True).err
     assert cfg("sweep", "data.path=my photos").out.count("done before") == 2
 
