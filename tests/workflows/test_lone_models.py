@@ -54,7 +54,7 @@ def test_a_file_and_a_reference_make_a_table(cfg, family, quick_plans):
     assert "2 cells" in cfg(f"plan {family} {QUICK} w=0,1").out
     cfg(f"sweep {family} {QUICK} w=0,1")
     said = cfg(f"reproduce {family} {QUICK} w=0,1").out
-    assert (said.count("done before"), said.count("To settle it")) == (2, 3)
+    assert (said.count("done before"), Path("runs/model/claims.md").read_text().count("To settle it")) == (2, 3)
     assert "The table is complete" in cfg(f"plan {family} {QUICK} w=0,1").out
     rows = table_rows("model")
     assert [(row["w"], row["p_uncond"], row["train.steps"]) for row in rows] == [("0.0", "", ""), ("1.0", "", "")]
