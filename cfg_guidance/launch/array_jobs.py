@@ -21,9 +21,10 @@ from cfg_guidance.workflows.train import starts_of
 
 def split(verb: str, keys: Keys, runs: list[Settings], *, at_once: int) -> tuple[list[Keys], set[Path]]:
     """The command's keys, narrowed down to each job, and folders that keep their checkpoints from pruning."""
+    has_ablation = any(run.varied for run in Run.all_in(runs[0].folder))
     if verb == "train":
         starts = starts_of(runs)
-        if any(run.varied for run in Run.all_in(runs[0].folder)):  # The command's keys may not name them all.
+        if has_ablation:  # The command's keys may not name them all.
             reserve(starts)
         has_both = len({each.kind for each in runs}) > 1  # With `network` named, a job trains that alone.
         # Alone, the classifier would take the command's train.* keys for its own.
@@ -48,7 +49,7 @@ def split(verb: str, keys: Keys, runs: list[Settings], *, at_once: int) -> tuple
         if not settings.checkpoint:
             pins.add(run.shards_of(weights.step) / "queued")  # The jobs may wait for days, while the training goes on.
             same |= {"p_uncond": run.p_uncond, "train.steps": weights.step}
-            if any(other.varied for other in Run.all_in(settings.folder)):
+            if has_ablation:
                 same["run"] = run.folder.name
         if guide and isinstance(path := guide.path, Path) and path in Run(path.parent.parent).checkpoints():
             pins.add(Run(path.parent.parent).shards_of(step_of(path)) / "queued")

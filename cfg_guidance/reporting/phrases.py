@@ -1,4 +1,4 @@
-"""Lists, counts and sentences in plain English."""
+"""Lists and sentences in plain English."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,3 @@ def sentences(*parts: str) -> str:
 
 def listed(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -10,10 +10,11 @@ from cfg_guidance.reporting.figures.gallery import draw_gallery
 from cfg_guidance.reporting.formats import claims_to_markdown, to_csv, to_markdown
 from cfg_guidance.reporting.latex import to_latex
 from cfg_guidance.reporting.page import to_html
-from cfg_guidance.reporting.phrases import counted, listed
+from cfg_guidance.reporting.phrases import listed
 from cfg_guidance.reporting.selection import EVERYTHING, Selection
 from cfg_guidance.reporting.table import slug
 from cfg_guidance.reporting.terminal import print_claims, print_table, terminal_width
+from cfg_guidance.runtime.wording import count_of
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.store.outputs import written_together
 
@@ -48,7 +49,7 @@ def write_report(folders: Sequence[Path], layout: TableLayout | None = None, sel
         print_table(table)
     if claims:
         print_claims(claims)
-    figures = [f"{counted(len(gallery.drawings), 'figure')} as PDF, PNG and CSV"] if gallery.drawings else []
+    figures = [f"{count_of(len(gallery.drawings), 'figure')} as PDF, PNG and CSV"] if gallery.drawings else []
     print()
     _say(f"Wrote {listed(sorted(texts) + figures)}. Start with:")
     print(f"{_from_here(folder / 'report.html')}\n")

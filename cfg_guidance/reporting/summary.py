@@ -9,10 +9,11 @@ from cfg_guidance.reporting.figures.scores import least_fid
 from cfg_guidance.reporting.metrics import PAPERS_METRICS, Metric
 from cfg_guidance.reporting.notes import floor_of
 from cfg_guidance.reporting.panels import Panel, Series
-from cfg_guidance.reporting.phrases import counted, listed
+from cfg_guidance.reporting.phrases import listed
 from cfg_guidance.reporting.table import show_value
 from cfg_guidance.reporting.variants import is_training_key, varying
 from cfg_guidance.runtime.spelling import spell
+from cfg_guidance.runtime.wording import count_of
 from cfg_guidance.store.cells import PLAIN
 from cfg_guidance.store.folders import Run
 
@@ -101,7 +102,7 @@ def _what_was_run(panel: Panel, series: list[Series], *, is_compared: bool) -> s
         apart = f", which differ in {_some([PLAIN_NAMES.get(key, key) for key in keys])}," if keys else ""
         models = f"{len(runs):,} diffusion models{source}{apart} were"
     steps = sorted({each.step for each in runs.values()})
-    length = counted(steps[0], "step") if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,} steps"
+    length = count_of(steps[0], "step") if len(steps) == 1 else f"{steps[0]:,} to {steps[-1]:,} steps"
     data = _some(list(dict.fromkeys(each.trained.data.describe() for each in runs.values() if each.trained)))
     stale = " (these are not the current weights)" if panel.superseded else ""
     return f"{models} trained on {data} for {length}{stale}, and sampled at {sampled}."
@@ -130,7 +131,7 @@ def _what_came_out(best: Series, series: list[Series]) -> str:
 
 def _how_sure(panel: Panel, best: Series, series: list[Series]) -> str:
     cell, fid = panel.first, best.fid[best.best_w]
-    samples = counted(cell.sampling.num_samples, "sample")
+    samples = count_of(cell.sampling.num_samples, "sample")
     if fid.margin is None:
         return f"These are rough figures, since {samples} a score are too few for an honest interval."
     noise = f"the luck of drawing {samples}"

@@ -56,8 +56,11 @@ class RunSettings:
         # They are what the run is, whatever becomes of the experiment's file. A source of images would be read again.
         sources = (*PATH_KEYS, "data.public")
         self.keys = {key: value for key, value in self.own_values.items() if key not in sources} | self.keys
-        self.beside = origin.newest_record() if origin and self.is_new else None
-        self.record = origin.recall() if origin and request.verb != "table" else RunRecord()
+        source = stored
+        if self.is_new:
+            source = request.runs[origin] if origin else None
+        self.beside = source.checkpoint if source and self.is_new else None
+        self.record = source.record if source and request.verb != "table" else RunRecord()
         if origin and self.record.defaults is None and (known := self.beside or self.checkpoint):
             self.record = completed(self.record, origin, known, request.experiment)
         self.commands = without(recalled(self.record, request.verb), self._is_not_passed_on)

@@ -4,8 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from torch.utils.tensorboard import SummaryWriter
-
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.evaluation.sweep import sweep
 from cfg_guidance.reporting.progress import progress_curves
@@ -62,6 +60,8 @@ def log_scores(run: Run) -> None:
     """They are written afresh, because checkpoints are scored in any order and TensorBoard wants its steps to rise."""
     if not ranks.FIRST or not (curves := progress_curves(run.cells())):
         return
+    from torch.utils.tensorboard import SummaryWriter  # Late, since most sweeps have no curve to write.
+
     folder = run.folder / "tensorboard" / "scores"
     with (
         locked(folder.with_name(".scores.lock")),

@@ -11,8 +11,9 @@ from cfg_guidance.reporting.figures.drawing import Drawing
 from cfg_guidance.reporting.figures.point_labels import label_points
 from cfg_guidance.reporting.panels import Panel, Series
 from cfg_guidance.reporting.paper import paper_beside
-from cfg_guidance.reporting.phrases import counted, sentences
+from cfg_guidance.reporting.phrases import sentences
 from cfg_guidance.runtime.spelling import spell
+from cfg_guidance.runtime.wording import count_of
 
 LABELLED_W = (0, 1, 4, 2, 0.3)
 MOST_LABELS = 5
@@ -132,7 +133,7 @@ class ScoreFigures:
         if cell.trained:
             model = f"Training was on {cell.trained.data.source}"
             if len({each.first.step for each in self.panel.series()}) == 1:  # Or else the legend has them.
-                model += f" for {counted(cell.step, 'step')}"
+                model += f" for {count_of(cell.step, 'step')}"
         steps = "" if self.panel.layout.columns == "T" else f" with T = {cell.sampling.T} steps"
         papers = f"The grey curves with hollow markers are the paper's Table {cell.paper_table}, not measured here."
         return sentences(

@@ -11,6 +11,7 @@ from cfg_guidance.data.convert import WORTH_PROCESSES
 from cfg_guidance.evaluation.extractors.classifier import steps_for
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import threads
+from cfg_guidance.runtime.wording import count_of
 from cfg_guidance.sampling.guides import relative_cost
 from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.training.monitor import PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T
@@ -68,7 +69,7 @@ def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: fl
     disks = checkpoint_bytes(table.starts)
     for training, start in table.starts.items():
         options, steps = training.options, steps_left(training, start)
-        stage = Stage(f"Train {training.run.label}", _count(options.steps - steps, "step"), _count(steps, "step"))
+        stage = Stage(f"Train {training.run.label}", count_of(options.steps - steps, "step"), count_of(steps, "step"))
         if steps:
             previews = steps // options.preview_every if options.preview_every else 0
             preview = min(table.definition.labels, PREVIEW_CLASSES) * PREVIEW_ROWS * PREVIEW_T * 2
@@ -78,7 +79,7 @@ def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: fl
         stages.append(stage)
     if table.classifier_left and table.labelled:
         steps = steps_for(table.labelled.count)
-        stages.append(Stage("Scoring classifier", "", _count(steps, "step"), 0, steps * throughput.classifier_step))
+        stages.append(Stage("Scoring classifier", "", count_of(steps, "step"), 0, steps * throughput.classifier_step))
     if real := table.reference_left:
         seconds = real * throughput.extracted_image / samplers
         stages.append(Stage("Reference", "", f"{real:,} images", 0, seconds, table.reference_bytes))
@@ -87,8 +88,8 @@ def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: fl
         left = table.cells_left.get(column, {})
         stage = Stage(
             f"Sweep {column.settings.run.label}",
-            _count(len(column.usage) - len(left), "cell"),
-            _count(len(left), "cell"),
+            count_of(len(column.usage) - len(left), "cell"),
+            count_of(len(left), "cell"),
         )
         if left:
             passes, seconds = _price(column, left, throughput)
@@ -98,7 +99,7 @@ def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: fl
         newest = column.settings.run.newest_record()
         count = sum(step > (newest.step if newest else 0) for step in column.settings.train.scored_steps)
         passes, seconds = _price(column, dict.fromkeys(column.usage, column.settings.num_samples), throughput)
-        left_over = _count(count * len(column.usage), "cell")
+        left_over = count_of(count * len(column.usage), "cell")
         name = f"Progress of {column.settings.run.label}"
         stages.append(Stage(name, "", left_over, count * passes, count * seconds / samplers))
     return stages
@@ -112,7 +113,3 @@ def _price(column: Column, undrawn: dict[SamplingJob, int], throughput: Throughp
     if cost := sum(samples * column.usage[job].cost(ratio) for job, samples in undrawn.items()):
         seconds += cost * throughput.sampling_pass(column.definition) + sum(undrawn.values()) * throughput.decoded_image
     return passes, seconds
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
