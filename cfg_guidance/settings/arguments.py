@@ -81,6 +81,8 @@ def _values(key: str, text: str) -> list[Any]:
     if key in NAME_LIST_KEYS and not text.startswith("["):
         return [[name.strip() for name in text.split(",")]]
     _refuse_comma_in_a_number(key, text)
+    if key not in AXES and (chosen := re.fullmatch(rf"{re.escape(CHOICE)}(.*\S.*)\)", text)):
+        return list(_parse(f"{key}=[{chosen[1]}]").value())  # Hydra's own choice() takes no null.
     # Inside shuffle() or sort(), Hydra would write a range out before we could count it.
     for inner in re.findall(r"(?<=[(,])range\([^()]*\)", text):
         _listed(_parse(f"{key}={inner}"))

@@ -10,6 +10,7 @@ from processes import contents
 
 import cfg_guidance
 from cfg_guidance.models.checkpoint import Checkpoint
+from cfg_guidance.settings.arguments import arguments_of, read_command
 from cfg_guidance.store.folders import Run
 from cfg_guidance.training import runs
 
@@ -211,3 +212,11 @@ def test_a_run_that_has_not_started_finds_its_images_in_the_cache(cfg, monkeypat
         cfg("train train.seed=1,2", fails=True)
     cfg("train")
     assert trained_with("train.seed") == [(0,), (1,), (2,)]
+
+
+def test_null_can_be_among_the_choices_and_reaches_other_processes(cfg, trained):
+    words = [*TINY.split(), "name=starts", "init=choice(null,runs/digits/p_uncond_0.1)"]
+    command = read_command("train", words)
+    cfg("train", *arguments_of(*command.jobs, command.catalogue))
+    assert sorted(bool(run.newest_record().recipe.init) for run in all_runs("starts")) == [False, True]
+    assert cfg("train", *words).out.count("already trained") == 2
