@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from cfg_guidance.cli import main
 from cfg_guidance.evaluation.extractors import inception
-from cfg_guidance.runtime.download import Download
+from cfg_guidance.runtime.download import Download, limit_hub_timeouts
 
 settings.register_profile(
     "seeded",
@@ -28,6 +28,10 @@ def pytest_addoption(parser):
     parser.addoption(
         "--forbid-skips", action="store_true", help="fail a test that lacks something, instead of skipping"
     )
+
+
+def pytest_configure():
+    limit_hub_timeouts()  # For the tests that ask the hub through another library.
 
 
 def pytest_runtest_setup(item):

@@ -9,7 +9,7 @@ import torch
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.diffusers_folder import CONFIG, READ_CLASSES, WEIGHT_FILES, read_config
 from cfg_guidance.runtime.console import say_once
-from cfg_guidance.runtime.download import Download, fetch, hub_errors
+from cfg_guidance.runtime.download import Download, asking_hub, fetch
 from cfg_guidance.runtime.fields import Location, is_address, name_of
 from cfg_guidance.store.folders import content_key
 
@@ -47,7 +47,7 @@ def _from_hub(name: str) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    with hub_errors(name, "If you meant a folder here, there is none of that name"):
+    with asking_hub(name, "If you meant a folder here, there is none of that name"):
         root = Path(snapshot_download(name, allow_patterns=["*config.json", "cfg_guidance.json", "README.md"]))
         card = (root / "README.md").read_text(errors="replace") if (root / "README.md").is_file() else ""
         licence = re.search(r"^license: *([\w.+-]+)", card, re.MULTILINE)

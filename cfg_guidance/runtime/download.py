@@ -16,6 +16,8 @@ from cfg_guidance.runtime.fields import name_of
 from cfg_guidance.runtime.files import atomic, digest_file
 from cfg_guidance.runtime.locks import locked
 
+DAY = 24 * 3600
+
 
 class Download(NamedTuple):
     url: str
@@ -66,8 +68,17 @@ def _stream(url: str, path: Path) -> None:
             raise OSError(f"the connection closed {response.length:,} bytes before its end")
 
 
+def limit_hub_timeouts() -> None:
+    """Mirrors of the hub advise HF_HUB_ETAG_TIMEOUT=1500000000, and the hub's HTTP client cannot wait so long."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, DAY)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, DAY)
+
+
 @contextmanager
-def hub_errors(name: str, advice: str) -> Iterator[None]:
+def asking_hub(name: str, advice: str) -> Iterator[None]:
+    limit_hub_timeouts()
     try:
         yield
     except Exception as error:  # The hub's errors derive from those of whichever HTTP client it has.

@@ -187,6 +187,19 @@ def test_weights_that_are_not_dinov2s_are_refused(tiny_dinov2, inception_weights
             dinov2.load_dinov2(str(weights), CPU)
 
 
+def test_a_mirror_is_reached_with_the_timeout_that_mirrors_advise(server, tmp_path, monkeypatch, capsys):
+    from huggingface_hub import constants
+
+    _, url = server
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    with pytest.raises(UserError, match="cannot get"):
+        dinov2.load_dinov2("nobody/nothing", CPU)
+    assert "HEAD /nobody/nothing/" in capsys.readouterr().err  # The server's log.
+
+
 def test_real_dinov2_ranks_damage_to_real_photographs():
     try:
         extractor = dinov2.load_dinov2("facebook/dinov2-small", CPU)

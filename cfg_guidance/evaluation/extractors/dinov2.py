@@ -15,7 +15,7 @@ from transformers.utils import logging
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.extractor import Extractor, ExtractorContext, Features
-from cfg_guidance.runtime.download import hub_errors
+from cfg_guidance.runtime.download import asking_hub
 from cfg_guidance.runtime.files import digest_file
 from cfg_guidance.store.cells import ExtractorSummary
 
@@ -61,7 +61,7 @@ def _resize_positions(network: Any) -> None:
 
 
 def _download(name: str) -> Path:
-    with hub_errors(name, f"Put its {' and '.join(FILES)} in a folder, and name that with extractor.weights="):
+    with asking_hub(name, f"Put its {' and '.join(FILES)} in a folder, and name that with extractor.weights="):
         return Path([hf_hub_download(name, file) for file in FILES][-1]).parent
 
 
