@@ -10,6 +10,7 @@ defaults:
   - metrics: fid
   - table: table1
   - protocol: paper
+  - recipe: paper
   - experiment@_global_: digits
 
 experiment: digits
@@ -41,6 +42,7 @@ train:
   learning_rate: ???
   weight_decay: 0
   warmup: ???
+  decay: false
   ema: 0.9999
   clip_norm: 1.0
   flip: true
@@ -63,6 +65,7 @@ classifier:
   batch_size: ${train.batch_size}
   learning_rate: ${train.learning_rate}
   weight_decay: ${train.weight_decay}
+student: {steps: null, learning_rate: null}
 adm: {schedule: null, new_order: null, head_channels: null, heads: null}
 format: null
 null_class: null

@@ -34,6 +34,7 @@ KEY_GROUPS = {
     "The folder and the model": ["experiment", "name", "runs_dir", "p_uncond", "run", "checkpoint"],
     "Data": ["data.path", "data.resolution", "data.channels", "data"],
     "Training": [
+        "recipe",
         *(f"train.{key}" for key in ("steps", "batch_size", "learning_rate", "seed")),
         *("train", "objective", "optimizer", "init"),
     ],
@@ -43,6 +44,7 @@ KEY_GROUPS = {
     "Scores and the table": [*SCORING, "table"],
     "The machine": [*MACHINE, "sample_batch"],
     "The noisy classifier, for classifier guidance": ["classifier"],
+    "The student, for distilled guidance": ["student"],
     "Reading a model from another tool": FILE,
 }
 OPTIONS = {

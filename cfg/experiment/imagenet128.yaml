@@ -12,6 +12,7 @@ model:
   attention: [32, 16, 8]
   heads: 4
   dropout: 0.0
+  groups: 32
 p_uncond: 0.1  # The paper does not state it for this table.
 train:
   steps: 2700000
@@ -19,6 +20,7 @@ train:
   learning_rate: 1.0e-4
   weight_decay: 0
   warmup: 1000
+  decay: false
   ema: 0.9999
   clip_norm: 1.0
   flip: true

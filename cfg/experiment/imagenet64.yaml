@@ -10,12 +10,14 @@ model:
   head_channels: 64
   heads: null
   dropout: 0.1
+  groups: 32
 train:
   steps: 400000
   batch_size: 2048
   learning_rate: 3.0e-4
   weight_decay: 0
   warmup: 10000
+  decay: false
   ema: 0.9999
   clip_norm: 1.0
   flip: true

@@ -7,3 +7,4 @@ attention: ???
 head_channels: 64
 heads: null
 dropout: 0.1
+groups: null

@@ -147,7 +147,7 @@ class Catalogue:
         )
 
 
-CHOICES = (*GROUPS, "table", "protocol")
+CHOICES = (*GROUPS, "table", "protocol", "recipe")
 PACKAGED = Catalogue()
 
 

@@ -18,7 +18,7 @@ GROUPS = {"guidance": 2, "sampler": 4, "model": 2, "objective": 0, "optimizer": 
 TRAITS = {"guidance": ["_guide_", "_parameters_"], "sampler": ["_levels_", "_variance_"], "metrics": ["_best_"]}
 """What a group's YAML files may say beside `_target_`, `_title_` and the parameters."""
 TRAIT_VALUES = {
-    "_guide_": ["weaker", "classifier"],
+    "_guide_": ["weaker", "classifier", "student"],
     "_parameters_": ["any"],
     "_variance_": ["learned"],
     "_best_": ["min", "max"],

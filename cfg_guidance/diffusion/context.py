@@ -49,7 +49,7 @@ class Context:
         return eps_in(self._model(z, _for_each(z, logsnr), _labels_for(z, c)), z)
 
     def guide(self, z: Tensor, logsnr: Tensor, *c: Tensor) -> Tensor:
-        """The second network: (z, λ, c) → ε if it is a weaker model, and (z, λ) → logits if it is a classifier."""
+        """A weaker model (z, λ, c) → ε, a classifier (z, λ) → logits, or a student (z, λ, c, w) → ε̃."""
         if not self._guide:
             raise UserError("the rule uses a guide. Put `_guide_: weaker` or `classifier` in its YAML file")
         return self._guide(z, _for_each(z, logsnr), *(_labels_for(z, each) for each in c))

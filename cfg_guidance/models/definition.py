@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
@@ -21,12 +21,16 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.models.encoding import Codec
 from cfg_guidance.networks.architecture import Blueprint, NetworkKind
 from cfg_guidance.networks.network import Network, PlainNetwork
+from cfg_guidance.networks.student import Student
 from cfg_guidance.networks.unet import NoisyClassifier
 from cfg_guidance.runtime.device import device_in_use
 from cfg_guidance.runtime.fields import Location
 from cfg_guidance.runtime.memory import Footprint
 from cfg_guidance.store.folders import content_key
 from cfg_guidance.store.records import FIRST_VERSION, Encoding, Recipe
+
+FROM_THE_UNET = {"classifier": NoisyClassifier, "student": Student}
+"""The networks that take the U-Net's sizes."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,10 @@ class Predictor:
     def codec(self) -> Codec:
         return self.definition.codec if self.definition else Codec(Encoding())
 
-    def _eps_and_rest(self, z: Tensor, logsnr: Tensor, c: Tensor) -> list[Tensor]:
+    def _eps_and_rest(self, z: Tensor, logsnr: Tensor, c: Tensor, w: Tensor | None = None) -> list[Tensor]:
+        """Only a student takes w."""
+        if w is not None:
+            return [self.objective.eps(partial(self.network, w=w), z, logsnr, c)]
         rest: list[Tensor] = []
 
         def without_variance(*inputs: Tensor) -> Tensor:
@@ -141,7 +148,7 @@ class Definition:
         return network
 
     def predictor(self, network: Network) -> Predictor:
-        return Predictor(network, self.objective() if self.kind == "unet" else None, self)
+        return Predictor(network, None if self.kind == "classifier" else self.objective(), self)
 
     @cached_property
     def code(self) -> str | None:
@@ -162,7 +169,7 @@ class Definition:
     def operations(self) -> int:
         """Of one image's pass, as torch counts them."""
         network = self._on_trial().freeze()
-        inputs = network.example(1)[: 3 if self.kind == "unet" else 2]
+        inputs = network.example(1)[: 2 if self.kind == "classifier" else 3]
         # The fused attention of a CPU would go uncounted.
         with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             self.predictor(network)(*inputs)
@@ -200,7 +207,7 @@ class Definition:
     def _new(self) -> Network:
         inherited: dict[str, Any] = {} if self.schedule == "continuous" else {"schedule": self.schedule}
         inherited |= {"learned_variance": True} if self.learned_variance else {}
-        model = replace(self.model, given=NoisyClassifier) if self.kind == "classifier" else self.model
+        model = replace(self.model, given=FROM_THE_UNET[self.kind]) if self.kind in FROM_THE_UNET else self.model
         module = model(self.z_shape, self.classes, **inherited)
         if not isinstance(module, nn.Module):
             raise UserError(f"{self.model} should give a torch.nn.Module, and gave {type(module).__name__}")

@@ -12,7 +12,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.models.diffusers_folder import CONFIG, WEIGHTS, autoencoder_beside, read_weights
 from cfg_guidance.models.diffusers_scheduler import SCHEDULER, Scheduler, scheduler_config
 from cfg_guidance.models.pretrained import LABELS, Pretrained
-from cfg_guidance.networks.architecture import Architecture, Blueprint
+from cfg_guidance.networks.architecture import ADM_GROUPS, Architecture, Blueprint
 from cfg_guidance.runtime.files import write_text
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.outputs import written_together
@@ -44,7 +44,6 @@ DEFAULTS = {
     "mid_block_scale_factor": 1,
     "mid_block_type": "UNetMidBlock2D",
     "norm_eps": 1e-5,
-    "norm_num_groups": 32,
     "time_embedding_type": "positional",
 }
 # The blueprint is made from the first two, and the others act on nothing here.
@@ -91,7 +90,7 @@ def read_as_adm(
     own = ExportRecord.read(folder / OURS) if (folder / OURS).exists() else None
     try:
         rows: int = config.get("num_class_embeds") or 0
-        config = DEFAULTS | config
+        config = DEFAULTS | {"norm_num_groups": ADM_GROUPS} | config
         has_null_row = bool(own or (rows and null_class))
         blueprint = _blueprint(config, scheduler.schedule, classes=rows - has_null_row)
         _refuse_other_configs(path, config, blueprint)
@@ -126,9 +125,9 @@ def _config(blueprint: Blueprint) -> dict[str, Any]:
     model = blueprint.model
     attends = [blueprint.resolution >> level in model.attention for level in range(len(model.multipliers))]
     head_widths = {block.outputs // blueprint.heads(block) for block in blueprint.layout.blocks if block.attention}
-    if model.channels % 32 or len(head_widths) > 1:
+    if model.channels % model.norm_groups or len(head_widths) > 1:
         raise NotAdm(
-            "UNet2DModel has no form for this network: it needs model.channels to be a multiple of 32, and "
+            "UNet2DModel has no form for this network: it needs model.channels to be a multiple of model.groups, and "
             "attention heads of one width (model.head_channels, not model.heads)"
         )
     return {
@@ -142,7 +141,8 @@ def _config(blueprint: Blueprint) -> dict[str, Any]:
         "down_block_types": ["AttnDownBlock2D" if yes else "ResnetDownsampleBlock2D" for yes in attends],
         "up_block_types": ["AttnUpBlock2D" if yes else "ResnetUpsampleBlock2D" for yes in reversed(attends)],
         "attention_head_dim": head_widths.pop(),
-        "attn_norm_num_groups": 32,
+        "norm_num_groups": model.norm_groups,
+        "attn_norm_num_groups": model.norm_groups,
         "dropout": model.dropout,
         **CHOSEN,
         **DEFAULTS,
@@ -160,6 +160,7 @@ def _blueprint(config: dict[str, Any], schedule: Any, classes: int) -> Blueprint
         head_channels=config["attention_head_dim"] or widths[-1],
         heads=None if config["attention_head_dim"] else 1,
         dropout=config.setdefault("dropout", 0),
+        groups=config["norm_num_groups"],
     )
     shape = {"resolution": resolution, "channels": config["in_channels"], "classes": classes}
     return Blueprint(network="unet", schedule=schedule, model=model, **shape)

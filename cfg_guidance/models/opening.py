@@ -22,7 +22,7 @@ from cfg_guidance.store.folders import Run
 from cfg_guidance.store.pickles import is_plain_pickle
 from cfg_guidance.store.records import ForeignFile, WeightsSummary
 
-KINDS = {"unet": "a diffusion model", "classifier": "a noisy classifier"}
+KINDS = {"unet": "a diffusion model", "classifier": "a noisy classifier", "student": "a distilled student"}
 
 
 @dataclass(frozen=True)

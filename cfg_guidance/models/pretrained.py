@@ -13,7 +13,7 @@ from cfg_guidance.components.catalogue import Catalogue, Keys
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.checkpoint import Checkpoint
 from cfg_guidance.models.definition import Definition, Predictor
-from cfg_guidance.networks.architecture import Blueprint
+from cfg_guidance.networks.architecture import ADM_GROUPS, Blueprint
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.fields import Location
 from cfg_guidance.store.classes import Classes
@@ -73,6 +73,8 @@ class Pretrained:
             raise UserError(f"{path} is not of ADM's architecture: {error}") from None
         # Heads and schedule change what the same numbers compute. These fields name stored results, so they are fixed.
         sizes = {"channels", "multipliers", "blocks", "attention", "head_channels", "heads", "dropout"}
+        if blueprint.model.groups != ADM_GROUPS:
+            sizes.add("groups")
         fields: Any = dict.fromkeys(["network", "schedule", "resolution", "channels", "classes"], True) | {
             "model": sizes
         }

@@ -1,5 +1,6 @@
 """The U-Net's sizes, and the list of block shapes from which it is built and its memory is estimated."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,11 +9,14 @@ from pydantic import Field
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.fields import Count, Fraction, Section
 
-NetworkKind = Literal["unet", "classifier"]
-"""A diffusion model of any architecture, or the noisy classifier."""
+NetworkKind = Literal["unet", "classifier", "student"]
+"""A diffusion model of any architecture, the noisy classifier, or a model's distilled student."""
 DiscreteSchedule = Literal["continuous", "cosine", "linear"]
 """Those that have a table of 1,000 steps."""
 Schedule = Literal[DiscreteSchedule, "sit"]
+
+
+ADM_GROUPS, NARROWEST_GROUP = 32, 4
 
 
 class Architecture(Section):
@@ -25,6 +29,20 @@ class Architecture(Section):
     head_channels: Count = Field(description="The number of channels in each attention head.")
     heads: Count | None = Field(description="A fixed number of attention heads, in place of model.head_channels.")
     dropout: Fraction = Field(description="The dropout rate in the residual blocks.")
+    groups: Count | None = Field(
+        default=ADM_GROUPS,
+        description="The number of groups in each normalisation. By default it is 32, or fewer in a narrow network.",
+    )
+
+    @property
+    def norm_groups(self) -> int:
+        """A group of one or two channels loses their means, and with them an image's brightness and colour."""
+        if self.groups:
+            return self.groups
+        groups = math.gcd(ADM_GROUPS, self.channels)
+        while groups > 1 and self.channels < NARROWEST_GROUP * groups:
+            groups //= 2
+        return groups
 
 
 @dataclass(frozen=True)

@@ -63,15 +63,15 @@ class UpsampledConv(nn.Conv2d):
 
 
 class Residual(nn.Module):
-    def __init__(self, shape: BlockShape, embedding: int, dropout: float):
+    def __init__(self, shape: BlockShape, embedding: int, groups: int, dropout: float):
         super().__init__()
         inputs, outputs = shape.inputs + shape.skip, shape.outputs
-        self.norm1 = Norm(inputs, silu=True)
+        self.norm1 = Norm(inputs, groups, silu=True)
         self.resample = {"down": nn.AvgPool2d(2), "up": Upsample(), None: nn.Identity()}[shape.resample]
         self.upsamples = shape.resample == "up"
         self.conv1 = UpsampledConv(inputs, outputs) if self.upsamples else nn.Conv2d(inputs, outputs, 3, padding=1)
         self.modulation = nn.Linear(embedding, 2 * outputs)
-        self.norm2 = Norm(outputs, silu=True)
+        self.norm2 = Norm(outputs, groups, silu=True)
         self.dropout = Dropout(dropout)
         self.conv2 = zeroed(nn.Conv2d(outputs, outputs, 3, padding=1))
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
@@ -106,10 +106,10 @@ class Projection(nn.Linear):
 
 
 class Attention(nn.Module):
-    def __init__(self, channels: int, heads: int):
+    def __init__(self, channels: int, heads: int, groups: int):
         super().__init__()
         self.heads = heads
-        self.norm = Norm(channels, silu=False)
+        self.norm = Norm(channels, groups, silu=False)
         self.qkv = Projection(channels, 3 * channels)
         self.out = zeroed(Projection(channels, channels))
 
@@ -133,9 +133,9 @@ def narrow_conv(h: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 class Head(nn.Module):
     """The output layer, always in fp32: at λ = −20 the sampler multiplies its error by 22,026."""
 
-    def __init__(self, channels: int, image_channels: int):
+    def __init__(self, channels: int, image_channels: int, groups: int):
         super().__init__()
-        self.norm = Norm(channels, silu=True)
+        self.norm = Norm(channels, groups, silu=True)
         self.conv = zeroed(nn.Conv2d(channels, image_channels, 3, padding=1))
 
     def forward(self, h: Tensor) -> Tensor:
@@ -145,10 +145,10 @@ class Head(nn.Module):
 class AttentionPool(nn.Module):
     """The noisy classifier's output layer, in fp32: the mean of the tokens attends to all of them."""
 
-    def __init__(self, channels: int, side: int, heads: int, classes: int):
+    def __init__(self, channels: int, side: int, heads: int, groups: int, classes: int):
         super().__init__()
         self.heads = heads
-        self.norm = Norm(channels, silu=True)
+        self.norm = Norm(channels, groups, silu=True)
         self.positions = nn.Parameter(torch.empty(channels, side**2 + 1))
         if not self.positions.is_meta:
             nn.init.normal_(self.positions, std=channels**-0.5)

@@ -50,10 +50,10 @@ def _averaging_matrix(channels: int, groups: int) -> Tensor:
 
 
 class Norm(nn.GroupNorm):
-    """In 32 groups, or in as many of those as divide the channels."""
+    """In so many groups, or in as many of those as divide the channels."""
 
-    def __init__(self, channels: int, *, silu: bool):
-        super().__init__(math.gcd(32, channels), channels)
+    def __init__(self, channels: int, groups: int, *, silu: bool):
+        super().__init__(math.gcd(groups, channels), channels)
         self.silu, self.kernel = silu, normalise
 
     def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:

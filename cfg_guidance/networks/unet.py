@@ -44,9 +44,9 @@ class Embedding(nn.Module):
 class Block(nn.Module):
     def __init__(self, shape: BlockShape, blueprint: Blueprint, embedding: int):
         super().__init__()
-        self.takes_skip = shape.skip > 0
-        self.residual = Residual(shape, embedding, blueprint.model.dropout)
-        self.attention = Attention(shape.outputs, blueprint.heads(shape)) if shape.attention else nn.Identity()
+        self.takes_skip, groups = shape.skip > 0, blueprint.model.norm_groups
+        self.residual = Residual(shape, embedding, groups, blueprint.model.dropout)
+        self.attention = Attention(shape.outputs, blueprint.heads(shape), groups) if shape.attention else nn.Identity()
 
     def forward(self, h: Tensor, embedding: Tensor, skip: Tensor | None = None) -> Tensor:
         return self.attention(self.residual(h, embedding, skip))
@@ -75,8 +75,7 @@ class Trunk(Network):
             for part in (layout.encoder, layout.middle, layout.decoder)
         )
 
-    def features(self, z: Tensor, logsnr: Tensor, c: Tensor | None = None) -> Tensor:
-        embedding = self.embedding(logsnr, c)
+    def features(self, z: Tensor, embedding: Tensor) -> Tensor:
         with torch.autocast(z.device.type, torch.bfloat16) if self.bf16 else nullcontext():
             h = self.stem(z).contiguous(memory_format=torch.channels_last)
             skips = [h]
@@ -133,12 +132,12 @@ class UNet(Trunk):
         self, image_shape: tuple[int, int, int], num_classes: int, *, learned_variance: bool = False, **sizes: Any
     ):
         super().__init__(image_shape, num_classes, **sizes)
-        width = self.blueprint.layout.decoder[-1].outputs
-        self.head = Head(width, image_shape[0])
-        self.variance = Head(width, image_shape[0]) if learned_variance else None
+        width, groups = self.blueprint.layout.decoder[-1].outputs, self.blueprint.model.norm_groups
+        self.head = Head(width, image_shape[0], groups)
+        self.variance = Head(width, image_shape[0], groups) if learned_variance else None
 
     def forward(self, z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
-        h = self.features(z, logsnr, c)
+        h = self.features(z, self.embedding(logsnr, c))
         return torch.cat([self.head(h), self.variance(h)], dim=1) if self.variance else self.head(h)
 
 
@@ -149,8 +148,8 @@ class NoisyClassifier(Trunk):
 
     def __init__(self, image_shape: tuple[int, int, int], num_classes: int, **sizes: Any):
         super().__init__(image_shape, num_classes, **sizes)
-        last = self.blueprint.layout.middle[-1]
-        self.head = AttentionPool(last.outputs, last.resolution, self.blueprint.heads(last), num_classes)
+        last, groups = self.blueprint.layout.middle[-1], self.blueprint.model.norm_groups
+        self.head = AttentionPool(last.outputs, last.resolution, self.blueprint.heads(last), groups, num_classes)
 
     def forward(self, z: Tensor, logsnr: Tensor) -> Tensor:
-        return self.head(self.features(z, logsnr))
+        return self.head(self.features(z, self.embedding(logsnr, None)))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.reporting.metrics import Metric
 from cfg_guidance.reporting.panels import Panel
-from cfg_guidance.reporting.paper import departures, other_parts, paper_beside, warm_start
+from cfg_guidance.reporting.paper import departures, other_parts, other_training, paper_beside
 from cfg_guidance.reporting.phrases import listed
 from cfg_guidance.reporting.published import published_beside, published_notes
 from cfg_guidance.reporting.variants import as_typed, folder_of, is_training_key, varying
@@ -190,6 +190,6 @@ def _departure_notes(panel: Panel, firsts: list[Cell]) -> list[str]:
     if number:
         found = dict.fromkeys(departure for each in firsts for departure in departures(each, number))
     else:
-        found = dict.fromkeys(warm_start(each.recipe.init) for each in firsts if each.recipe.init)
+        found = dict.fromkeys(departure for each in firsts for departure in other_training(each.recipe))
     notes += [f"Departure from the paper: {each}." for each in found]
     return notes if found or not number else [*notes, "There is no departure from the paper's protocol."]

@@ -11,7 +11,7 @@ from cfg_guidance.reporting.panels import Panel
 from cfg_guidance.runtime.spelling import flatten, spell
 from cfg_guidance.store.cells import PLAIN, Cell
 from cfg_guidance.store.classes import IMAGENET_CLASSES
-from cfg_guidance.store.records import Recipe, WeightsSummary
+from cfg_guidance.store.records import PAPERS_RECIPE, LoneModel, Recipe
 
 CONFIGS = files("cfg_guidance.cfg")
 EXPERIMENTS = {1: "imagenet64", 2: "imagenet128"}
@@ -60,8 +60,7 @@ def departures(cell: Cell, number: int) -> list[str]:
         found.append(f"data: resized before it came here ({data.resizing}), not centre-cropped and area-resized")
     if cell.reference.digest != data.digest:
         found.append(f"reference: {cell.reference.description}, not the training data")
-    if cell.recipe.init:
-        found.append(warm_start(cell.recipe.init))
+    found += other_training(cell.recipe)
     found += [f"{part}, not the paper's" for part in other_parts(recipe)]
     found += ["clip=false, not true"] * (not cell.sampling.clip)
     if cell.sampling.method != PLAIN:
@@ -82,8 +81,12 @@ def other_parts(recipe: Recipe) -> list[str]:
     return [f"{group}={part.label}" for group, part in parts.items() if part.name != PAPERS_PARTS[group]]
 
 
-def warm_start(init: WeightsSummary) -> str:
-    return f"a warm start from {init.name}, not training from scratch"
+def other_training(recipe: Recipe | LoneModel) -> list[str]:
+    """The departures that are listed under any table, whatever its data."""
+    found = [f"a warm start from {recipe.init.name}, not training from scratch"] if recipe.init else []
+    if isinstance(recipe, Recipe) and recipe.name != PAPERS_RECIPE:
+        found.append(f"recipe={recipe.name}, not Algorithm 1 with Adam")
+    return found
 
 
 @cache

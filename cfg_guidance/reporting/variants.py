@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from cfg_guidance.reporting.estimates import Estimate
-from cfg_guidance.runtime.spelling import spell
+from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.store.cells import Cell
 from cfg_guidance.store.folders import Run
 
 COMPONENTS = ("model", "objective", "optimizer", "sampler")
-TRAINING = {"p_uncond", "train", "model", "objective", "optimizer", "init", "schedule"}
+TRAINING = {"p_uncond", "recipe", "train", "model", "objective", "optimizer", "init", "schedule"}
 """The sections of the keys in which the runs of one table may differ."""
+OF_A_RECIPE = ["objective", "optimizer", "train.learning_rate", "train.warmup", "train.decay"]
 SHORT_DIGEST = 8
 
 
@@ -52,14 +53,19 @@ def is_training_key(key: str) -> bool:
 
 
 def varying(settings: Collection[Mapping[str, Any]]) -> list[str]:
-    """The keys that differ. A component's parameter counts only if it differs among those that chose that component."""
-    values: dict[tuple[str, Any], set[str]] = defaultdict(set)
+    """The keys that differ. A component's parameter counts only if it differs among those that chose that component.
+
+    Likewise, a key that a recipe may set counts only if it differs among those of one recipe.
+    """
+    values: dict[tuple[str, Any, Any], set[str]] = defaultdict(set)
     keys = list(dict.fromkeys(key for each in settings for key in each))
     for each in settings:
         for key in keys:
             group, dot, _ = key.partition(".")
-            values[key, each.get(group) if dot and group in COMPONENTS else None].add(spell(each.get(key)))
-    differing = {key for (key, _), found in values.items() if len(found) > 1}
+            component = each.get(group) if dot and group in COMPONENTS else None
+            recipe = each.get("recipe") if is_under(key, OF_A_RECIPE) else None
+            values[key, component, recipe].add(spell(each.get(key)))
+    differing = {key for (key, *_), found in values.items() if len(found) > 1}
     if "init" in differing:  # A warm start inherits its schedule.
         differing.discard("schedule")
     return [key for key in keys if key in differing]

@@ -30,10 +30,16 @@ def draw(
     device = network.device
 
     def predict(z: Tensor, logsnr: Tensor, c: Tensor) -> Tensor:
-        after_pass(len(z) * wanted / len(positions))
         return model.with_learned_v(z, logsnr, c) if job.needs_learned_v else model(z, logsnr, c)
 
-    networks = usage.counting(predict, "model_work"), usage.counting(guide, "guide_work") if guide else None
+    def counted(network: Callable[..., Tensor], work: str) -> Callable[..., Tensor]:
+        def told(z: Tensor, *others: Tensor) -> Tensor:
+            after_pass(len(z) * wanted / len(positions))
+            return network(z, *others)
+
+        return usage.counting(told, work)
+
+    networks = counted(predict, "model_work"), counted(guide, "guide_work") if guide else None
     for start in part[::at_once]:
         wanted = min(at_once, part.stop - start)
         positions = torch.arange(start, start + (at_once if network.compiled else wanted))  # Padded to that one size.

@@ -82,7 +82,7 @@ class SampleGenerator:
             (model, guide), usage, started = self.predictors, Usage(), time.monotonic()
 
             def advance(rows: float) -> None:
-                bar.update(rows * expected.images / max(expected.model_work, 1))
+                bar.update(rows * expected.images / expected.passes)
 
             batches = draw(model, job, labels(part.stop), size, part, guide=guide, usage=usage, after_pass=advance)
             pixels = torch.cat([batch.cpu() for batch in batches])

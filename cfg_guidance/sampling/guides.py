@@ -44,7 +44,17 @@ def default_guide(rule: Component, run: Run, step: int) -> Path | None:
                 "guide=<a noisy classifier>"
             )
         return found[0]
+    if rule.traits.get("_guide_") == "student":
+        if not (student := finished_student(run, step)):
+            raise UserError(f"{run.folder} has no finished student at step {step:,}. Run `cfg train network=student`")
+        return student
     return None
+
+
+def finished_student(run: Run, step: int) -> Path | None:
+    student = run.student(step)
+    last = student.checkpoint_path(max(student.recall().final_steps or [0]))
+    return last if last.exists() else None
 
 
 def load_guide(
@@ -56,7 +66,7 @@ def load_guide(
     run: Run | None = None,
 ) -> Guide | None:
     """`trained` is the model that it guides, unless that is still to be trained, and `run` is that model's."""
-    kinds: dict[str | None, NetworkKind] = {"weaker": "unet", "classifier": "classifier"}
+    kinds: dict[str | None, NetworkKind] = {"weaker": "unet", "classifier": "classifier", "student": "student"}
     kind = kinds.get(rule.traits.get("_guide_"))
     if kind and not path:
         raise UserError(f"{rule} needs a second network beside checkpoint=. Add guide=<the path of that network>")
@@ -86,8 +96,12 @@ def load_guide(
                 f"{what} is the model itself, so it would change nothing. Name a weaker model with guide=, such as an "
                 "earlier checkpoint"
             )
+        teacher = guide.record.recipe.init if guide.record and kind == "student" else None
+        if teacher and teacher.digest != trained.summary.digest:
+            raise UserError(f"{what} is the student of {teacher.name}, and the model is {trained.summary.name}")
         if run and guide.record and Path(path).resolve().is_relative_to(run.folder.resolve()):
-            name = f"its own step {guide.record.step:,}"  # One name for every column of a table.
+            # One name for every column of a table.
+            name = f"its {'student at' if teacher else 'own'} step {guide.record.step:,}"
     summary = GuideSummary(digest=guide.summary.digest, name=name, code=guide.definition.code, gives_null=gives_null)
     return Guide(path, guide, summary)
 

@@ -92,7 +92,7 @@ def _rehearse(job: SamplingJob, image_shape: Sequence[int], classes: int, device
         eps = gaussian(z, logsnr, c)
         return torch.cat([eps, torch.zeros_like(eps)], dim=1) if job.needs_learned_v else eps
 
-    def guide(z: Tensor, logsnr: Tensor, c: Tensor | None = None) -> Tensor:
+    def guide(z: Tensor, logsnr: Tensor, c: Tensor | None = None, w: Tensor | None = None) -> Tensor:
         if c is None:
             return torch.outer((z * pattern).mean(dim=(1, 2, 3)), torch.linspace(-1, 1, classes, device=device))
         return gaussian(z, logsnr, c, variance=0.2)

@@ -20,7 +20,7 @@ from cfg_guidance.store.records import Optimisation
 AXES = {"w", "p_uncond", "T", "seed", "study", "train.keep_at", "train.score_w"}
 """A list on one of these is one job's list, so that a sweep loads each model once."""
 TRAINING_VERBS = ("train", "reproduce", "plan")
-DECIDE_THE_WEIGHTS = ["data", "model", "objective", "optimizer", "init"]
+DECIDE_THE_WEIGHTS = ["data", "recipe", "model", "objective", "optimizer", "init"]
 DECIDE_THE_WEIGHTS += [f"train.{key}" for key in Optimisation.model_fields]
 SCALE_KEYS = {"guidance_scale", "cfg_scale", "scale"}
 LONGEST_LIST = 1000
@@ -95,6 +95,8 @@ def _as_one_ablation(choices: dict[str, list[Any]], listed: Collection[str]) -> 
             raise UserError("auto is one of the others, depending on the machine. Write train.precision=bf16,fp32")
         if len(values) > 1 and is_under(key, ["classifier"]):
             raise UserError(f"a folder has one classifier, so {key} takes one value. Train another under another name=")
+        if len(values) > 1 and is_under(key, ["student"]):
+            raise UserError(f"a model has one student, so {key} takes one value")
         if len(values) > 1 and key == "train.steps":  # The shorter trainings are the start of the longest.
             *earlier, last = sorted(Steps.checked({"steps": values}, "train.").steps)
             changed |= {key: [last], "train.keep_at": [[*earlier, *_as_list(choices.get("train.keep_at", [[]])[0])]]}

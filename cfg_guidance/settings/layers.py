@@ -79,6 +79,16 @@ def takes_any_parameter(catalogue: Catalogue, group: str, name: Any, key: str) -
     return is_parameter and name in catalogue.names(group) and "_parameters_" in catalogue.keys_of(group, name)
 
 
+def _with_recipe(layers: list[Layer], catalogue: Catalogue) -> list[Layer]:
+    """The chosen recipe's keys replace the experiment's, but not those beside it in a file, nor any that were typed."""
+    chosen = max(place for place, (_, keys) in enumerate(layers) if "recipe" in keys)
+    place = sum(
+        tier == Tier.DEFAULTS or (tier == Tier.FILE and number < chosen) for number, (tier, _) in enumerate(layers)
+    )
+    own = catalogue.keys_of("recipe", layers[chosen][1]["recipe"])
+    return [*layers[:place], (Tier.DEFAULTS, own), *layers[place:]]
+
+
 class Merged:
     def __init__(self, layers: Iterable[Layer], catalogue: Catalogue):
         self.catalogue = catalogue
@@ -87,7 +97,7 @@ class Merged:
         self._parameters: list[tuple[str | None, str, Any]] = []
         """Each with the component that it was given for, so that another choice does not inherit it."""
         experiments_own: dict[str, tuple[Tier, Any]] = {}
-        for tier, keys in layers:
+        for tier, keys in _with_recipe(list(layers), catalogue):
             if "protocol" in keys:  # It stands for its own keys, over the experiment's sampler and T.
                 for key, (whose, value) in experiments_own.items():
                     self._set(whose, {key: value})

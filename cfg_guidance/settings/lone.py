@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 NO_TRAINING = {"train.steps": 0, "train.batch_size": 1, "train.learning_rate": 1, "train.warmup": 0}
 """Nothing uses these. They only fill the keys that an experiment must have."""
-OF_TRAINING = ["model", "objective", "optimizer", "train", "init", "classifier"]
+OF_TRAINING = ["recipe", "model", "objective", "optimizer", "train", "init", "classifier", "student"]
 ONLY_UNGUIDED = (
     "This model has no null class, so its table is the row w = 0. For more, add guidance=auto with guide=<a weaker "
     "model>. A model with classes can also take guide=<an unconditional network>"

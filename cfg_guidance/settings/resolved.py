@@ -72,7 +72,14 @@ class Settings(Schema):
 
     @property
     def kind(self) -> NetworkKind:
-        return self.network or "unet"
+        """Of its own run. A student comes after a model, and has that model's settings."""
+        return "classifier" if self.network == "classifier" else "unet"
+
+    @property
+    def trains_student(self) -> bool:
+        if self.network:
+            return self.network == "student"
+        return not self.guide and self.components["guidance"].traits.get("_guide_") == "student"
 
     @property
     def keys(self) -> Keys:

@@ -33,7 +33,7 @@ from cfg_guidance.settings.schema import PATH_KEYS, Schema, ShownKeys
 from cfg_guidance.settings.verbs import VERBS
 from cfg_guidance.store.cells import TableLayout
 from cfg_guidance.store.folders import CLASSIFIER, Run
-from cfg_guidance.store.records import CheckpointRecord, RunRecord
+from cfg_guidance.store.records import PAPERS_RECIPE, CheckpointRecord, RunRecord
 
 
 class RunSettings:
@@ -72,12 +72,8 @@ class RunSettings:
         earlier = request.experiment.layers(self.record, commands)
         own = [(Tier.COMMAND, self.keys | {"runs_dir": str(folder.parent), "name": folder.name})]
         if self.is_classifier:  # It is always ours, whatever the models are.
-            own += [
-                (
-                    Tier.VERB,
-                    {group: request.experiment.defaults[group] for group in ("model", "objective", "optimizer")},
-                )
-            ]
+            parts = {group: request.experiment.defaults[group] for group in ("model", "objective", "optimizer")}
+            own.append((Tier.VERB, parts | {"recipe": PAPERS_RECIPE}))
         given, shape = Merged([*earlier, *own], request.catalogue), {}
         is_precision_varied = "train.precision" in self.varied and not self.is_classifier
         if is_precision_varied and given.value("precision") == "auto":  # Or the runs would be sampled differently too.

@@ -25,7 +25,7 @@ from cfg_guidance.runtime.fields import (
     Whole,
 )
 from cfg_guidance.store.studies import Study
-from cfg_guidance.training.options import TrainOptions
+from cfg_guidance.training.options import StudentOptions, TrainOptions
 
 MOST_CELLS = 100_000
 PATH_KEYS = {"runs_dir", "data.path", "reference", "checkpoint", "init", "guide", "vae", "out", "samples", "heldout"}
@@ -120,14 +120,20 @@ class Schema(Models, FileKeys):
     )
 
     data: DataOptions
+    recipe: str = Field(
+        description="How to train: paper is Algorithm 1 with Adam, and modern needs far fewer steps. Other training "
+        "keys change a part of it."
+    )
     train: TrainOptions
     init: ModelLocation | None = Field(
         description="Weights to start training from: a run, or a model's file, folder, hub name or address."
     )
     network: NetworkKind | None = Field(
-        description="Train only the diffusion model (unet), or only the noisy classifier (classifier)."
+        description="Train only the diffusion model (unet), only the noisy classifier (classifier), or the model "
+        "and then its student for guidance=distilled (student)."
     )
     classifier: ClassifierKeys
+    student: StudentOptions
 
     guide: ModelLocation | None = Field(
         description="The second network that some rules need: a classifier, a weaker model or an unconditional one. "
@@ -211,12 +217,14 @@ class Schema(Models, FileKeys):
 DESCRIPTIONS = {
     **Schema.descriptions(),
     "run": "One run of an ablation, by the name of its folder.",
-    "guidance": "The guidance rule: cfg (the paper's), classifier, auto, schedule, cfgpp, icg, diffusers or your own.",
+    "guidance": "The guidance rule: cfg (the paper's), distilled, classifier, auto, schedule, cfgpp, icg, diffusers "
+    "or your own.",
     "sampler": "The sampler: ancestral (the paper's), ddim, sde2m, heun, learned_variance, euler_maruyama or your own.",
     "model": "The network: unet, edm2, dit or your own. The keys below are the U-Net's.",
     **Architecture.descriptions("model."),
-    "objective": "What the network predicts: epsilon (the paper's), v, x, edm, flow_matching, score or your own.",
-    "optimizer": "The optimiser: adam (the paper's) or your own.",
+    "objective": "What the network predicts: epsilon (the paper's), v, v_normal, x, edm, flow_matching, score or "
+    "your own.",
+    "optimizer": "The optimiser: adam (the paper's), muon or your own.",
     "extractor": "The network that the scores come from: inception, dinov2, classifier or your own.",
     "extractor.weights": "Inception's file, or DINOv2's hub name or folder. By default the standard weights are used.",
     "metrics": "A metric of your own, to measure beside FID, IS, sFID, precision and recall.",

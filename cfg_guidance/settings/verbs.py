@@ -32,13 +32,14 @@ METHOD = ["guidance", "guide", "interval", "apg", "rescale", "guided_channels", 
 SAMPLING = ["w", "protocol", "T", "v", "sampler", "num_samples", "class_shares", "seed", *METHOD, *FILE]
 DRAWING = [*PLACE, "p_uncond", "checkpoint", *SAMPLING, "sample_batch", "keep_samples"]
 SCORING = ["extractor", "reference", "metrics"]
-TRAINING = ["data", "model", "objective", "optimizer", "train", "init", "classifier"]
+TRAINING = ["data", "recipe", "model", "objective", "optimizer", "train", "init", "classifier", "student"]
 WHOLE_TABLE = [*DRAWING, "table", *TRAINING, *SCORING, *MACHINE]
 NEED_A_MODEL = ("sweep", "search", "sample", "analyze", "export")
 SHOWN = ["w", "guidance", "metrics"]
 """For `cfg table`, these choose among the results."""
 OF_THE_MODEL = [
     "data",
+    "recipe",
     "model",
     "objective",
     "optimizer",
@@ -85,10 +86,12 @@ VERBS = {
             "p_uncond=0.1": "Train one model, which is shown no label for a tenth of its images.",
             "p_uncond=0.1,0.2,0.5 train.steps=3000": "Train three models, for 3,000 steps each.",
             "train.learning_rate=1e-3,2e-3 train.seed=0,1,2": "Train an ablation of six runs.",
+            "recipe=modern": "Train with newer methods than the paper's, which need fewer steps.",
             "train.score_every=250 train.score_w=0,1": "Measure FID and IS every 250 steps while training.",
             "train.wandb=my_project": "Send the curves to Weights & Biases too.",
             "experiment=imagenet64_small data.path=photos": "Train on your own images.",
             "network=classifier": "Train the noisy classifier that classifier guidance needs.",
+            "network=student": "Distil the model into a student, which gives guided samples at half the cost.",
             "name=warm init=runs/digits/p_uncond_0.5": "Start from the weights of another run.",
         },
         [*PLACE, "p_uncond", *TRAINING, *FILE, "network", *MACHINE],

@@ -16,11 +16,11 @@ from cfg_guidance.store.cells import Cell, ExtractorSummary, ReferenceSummary, S
 from cfg_guidance.store.records import CheckpointRecord, CodeRecord, ComponentRecord, RunRecord, TimeRecord
 
 REFERENCE_FORMAT = 1
-RUN_PREFIX, CLASSIFIER, LONE = "p_uncond_", "classifier", "pretrained"
+RUN_PREFIX, CLASSIFIER, LONE, STUDENTS = "p_uncond_", "classifier", "pretrained", "students"
 RUN_NAME = re.compile(
-    rf"((data|model|objective|optimizer|train|init)(\.[\w.]+)?=[^+]*\+)*{RUN_PREFIX}\d(\.\d+)?(e-\d+)?"
+    rf"((data|recipe|model|objective|optimizer|train|init)(\.[\w.]+)?=[^+]*\+)*{RUN_PREFIX}\d(\.\d+)?(e-\d+)?"
 )
-KEPT_BY_A_RUN = ("run.json", "time.json", "checkpoints", "guides", "cells", "searches", "shards", "drawn")
+KEPT_BY_A_RUN = ("run.json", "time.json", "checkpoints", "guides", STUDENTS, "cells", "searches", "shards", "drawn")
 
 
 def content_key(*parts: Any) -> str:
@@ -113,6 +113,8 @@ class Run:
 
     @property
     def label(self) -> str:
+        if self.folder.parent.name == STUDENTS and self.folder.name.startswith("step_"):
+            return f"student of {Run(self.folder.parents[1]).label}"
         own = self.folder.name.rpartition("+")[2].replace(RUN_PREFIX, "p_uncond=")
         return " ".join([own, *(f"{key}={value}" for key, value in self.varied.items())])
 
@@ -120,6 +122,10 @@ class Run:
     def classifier(self) -> "Run":
         """The noisy classifier beside it."""
         return Run(self.folder.parent / CLASSIFIER)
+
+    def student(self, step: int) -> "Run":
+        """The network that is distilled from its checkpoint of that step."""
+        return Run(self.folder / STUDENTS / self.checkpoint_path(step).stem)
 
     @property
     def record_path(self) -> Path:

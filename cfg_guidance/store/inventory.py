@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.locks import is_held
-from cfg_guidance.store.folders import CLASSIFIER, LONE, RUN_NAME, Run, step_of, studies_folder
+from cfg_guidance.store.folders import CLASSIFIER, LONE, RUN_NAME, STUDENTS, Run, step_of, studies_folder
 from cfg_guidance.store.records import RunRecord
 
 CACHE = "cache"
@@ -34,7 +34,7 @@ LONGEST_HEADER = 100_000_000
 CHECKPOINTS, KEPT_SAMPLES, RESULTS = "checkpoints", "kept samples", "results and reports"
 UNFINISHED, LOGS, OTHER = "unfinished work", "logs and previews", "other files"
 DISK_KINDS = {
-    **dict.fromkeys(["checkpoints", "guides"], CHECKPOINTS),
+    **dict.fromkeys(["checkpoints", "guides", STUDENTS], CHECKPOINTS),
     **dict.fromkeys(["cells", "searches", "studies", "run.json", "time.json"], RESULTS),
     **dict.fromkeys(["tensorboard", "samples", "jobs", "wandb"], LOGS),
     "drawn": KEPT_SAMPLES,

@@ -1,6 +1,7 @@
-"""Brings a record of format 1 or 2 to format 3, as it is read. The file itself is left as it is.
+"""Brings a record of an earlier format up to date, as it is read. The file itself is left as it is.
 
 Format 2 only added fields, whose defaults are what format 1 meant. Format 3 describes each part as a component.
+Format 4 has keys whose defaults are not what earlier runs did.
 """
 
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 from cfg_guidance.runtime.spelling import flatten
 
 RULE_TITLES = {"cfg": "classifier-free", "classifier": "classifier guidance", "auto": "autoguidance"}
+BEFORE_FORMAT_4 = {"recipe": "paper", "train.decay": False}
+DEFAULTS_BEFORE_FORMAT_3 = {"digits": {"train.steps": 1000, "T": 24}}
+"""Those that have changed since, and that a run of that time has neither in its record nor in its checkpoint."""
 
 
 def to_format_3(record: dict[str, Any]) -> None:
@@ -31,3 +35,10 @@ def to_format_3(record: dict[str, Any]) -> None:
             keys["extractor"] = keys.pop("extractor.network")
         keys = {key: value for key, value in keys.items() if value is not None or key in ("interval", "threshold")}
         record["commands"] = [{"verb": "reproduce", "keys": keys}]  # Whose keys a later `reproduce` does not take.
+
+
+def to_format_4(record: dict[str, Any]) -> None:
+    if (recipe := record.get("recipe")) and recipe["model"]["name"] == "unet":
+        recipe["model"]["parameters"]["groups"] = 32
+    if defaults := record.get("defaults"):
+        defaults |= BEFORE_FORMAT_4 | {"model.groups": 32}

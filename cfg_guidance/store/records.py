@@ -13,11 +13,12 @@ from cfg_guidance.networks.architecture import NetworkKind, Schedule
 from cfg_guidance.runtime.fields import HUB_NAME, Precision, Section
 from cfg_guidance.runtime.files import write_text
 from cfg_guidance.runtime.spelling import flatten, spell
-from cfg_guidance.store.migrations import to_format_3
+from cfg_guidance.store.migrations import to_format_3, to_format_4
 
-FORMAT = 3
+FORMAT = 4
 FIRST_VERSION = "version 1"
 """The code of a built-in component that has never changed what it computes."""
+PAPERS_RECIPE = "paper"
 CHECKPOINT_KEY = "cfg_guidance"
 READING = {"alpha", "range", "label"}
 
@@ -42,6 +43,8 @@ class Record(Section):
         try:
             if values.get("format", 1) in (1, 2):
                 to_format_3(values)
+            if values.get("format", 1) in (1, 2, 3):
+                to_format_4(values)
             return cls.model_validate(values)
         except (KeyError, TypeError, AttributeError):
             raise ValueError("incomplete") from None
@@ -189,6 +192,7 @@ class Optimisation(Section):
     learning_rate: float
     weight_decay: float = 0.0
     warmup: int
+    decay: bool = False
     ema: float
     clip_norm: float
     flip: bool
@@ -199,6 +203,8 @@ class Optimisation(Section):
 class Recipe(Section):
     """All that decides a model's weights, but for the number of steps."""
 
+    name: str = PAPERS_RECIPE
+    """The value of recipe= that the other fields began from."""
     p_uncond: float
     data: DataSummary
     model: ComponentRecord
@@ -217,11 +223,11 @@ class Recipe(Section):
 
     @property
     def label(self) -> str:
-        return "classifier" if self.network == "classifier" else f"p_uncond={spell(self.p_uncond)}"
+        return f"p_uncond={spell(self.p_uncond)}" if self.network == "unet" else self.network
 
     def as_keys(self) -> dict[str, Any]:
         data = self.data.model_dump(exclude={"source", "numbered", "stored_side", *READING})
-        keys = flatten({"p_uncond": self.p_uncond, "data": data, "train": self.train.model_dump()})
+        keys = flatten({"p_uncond": self.p_uncond, "data": data, "recipe": self.name, "train": self.train.model_dump()})
         for group in ("model", "objective", "optimizer"):
             keys |= getattr(self, group).as_keys(group)
         return keys | {"schedule": self.schedule, "init": self.init and self.init.name}

@@ -39,8 +39,15 @@ def train_run(
     trainer = build_trainer(
         recipe, definition, training.optimizer, hardware, options.steps, len(share), options.micro_batch
     )
+    teacher = training.init if recipe.network == "student" else None
+    if teacher:
+        trainer.teacher = teacher.ready(hardware)
+        if hardware.should_compile(definition.footprint.activations, passes=options.steps * len(share)):
+            trainer.teacher.network.compile_blocks()
     if start:
         trainer.restore(start)
+    elif teacher:
+        trainer.start_from(trainer.model.state_dict() | dict(teacher.weights))
     elif training.init:
         say(f"{label}: starting from {training.init.summary.name}")
         trainer.start_from(first_weights(training.init, dataset.classes, as_they_are=not options.steps))

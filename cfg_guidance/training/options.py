@@ -1,4 +1,4 @@
-"""The `train.*` keys."""
+"""The `train.*` and `student.*` keys."""
 
 from pydantic import Field
 
@@ -9,9 +9,10 @@ class TrainOptions(Section):
     batch_size: Count = Field(
         le=2**20, description="The number of images in each step. It is split up if it does not fit in memory."
     )
-    learning_rate: Real = Field(gt=0, description="The learning rate, which is constant after the warm-up.")
+    learning_rate: Real = Field(gt=0, description="The learning rate at the end of the warm-up.")
     weight_decay: Real = Field(default=0.0, ge=0, description="AdamW's decoupled weight decay. The paper has none.")
     warmup: Whole = Field(ge=0, description="The number of steps over which the learning rate rises from zero.")
+    decay: bool = Field(description="Whether the learning rate then falls as 1/√step. The paper's is constant.")
     ema: Fraction = Field(
         description="The decay of the moving average of the weights. Samples are drawn with that average."
     )
@@ -46,6 +47,18 @@ class TrainOptions(Section):
     def kept_steps(self) -> set[int]:
         """Those whose checkpoints are never pruned."""
         return {step for step in [*(self.keep_at or []), *self.scored_steps, self.steps] if step <= self.steps}
+
+
+class StudentOptions(Section):
+    steps: Count | None = Field(
+        lt=10**8, description="The number of steps that the student is trained for. By default a ninth of train.steps."
+    )
+    learning_rate: Real | None = Field(
+        gt=0, description="Its learning rate. By default it is the one at which the model's training ended."
+    )
+
+    def steps_after(self, teachers_steps: int) -> int:
+        return self.steps or max(1, teachers_steps // 9)
 
 
 CLASSIFIERS_OWN = ("channels", "blocks", "steps", "batch_size", "learning_rate", "weight_decay")

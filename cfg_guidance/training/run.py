@@ -22,6 +22,7 @@ from cfg_guidance.training.warm_start import check_init
 class Training:
     run: Run
     experiment: str
+    recipe_name: str
     p_uncond: float
     definition: Definition
     """With one class, since the data may not have been read yet."""
@@ -39,6 +40,8 @@ class Training:
         """What the user types for a key of `model` or `train` in this run."""
         section, _, own = key.partition(".")
         is_own = self.definition.kind == "classifier" and section != "data" and own in CLASSIFIERS_OWN
+        if self.definition.kind == "student" and key in ("train.steps", "train.learning_rate"):
+            return f"student.{own}"
         return f"classifier.{own}" if is_own else key
 
     @property
@@ -58,6 +61,7 @@ class Training:
         precision = precision if self.options.precision == "auto" else self.options.precision
         train = self.options.model_dump(include=set(Optimisation.model_fields)) | {"precision": precision}
         return Recipe(
+            name=self.recipe_name,
             p_uncond=self.p_uncond,
             data=data,
             model=self.definition.model.record,
@@ -101,6 +105,8 @@ class Training:
         changed = [
             key for key in now | then if key not in ("init", "schedule", "experiment") and now.get(key) != then.get(key)
         ]
+        if "recipe" in changed:  # The rest follows from it.
+            changed = ["recipe"]
         for group in ("model", "objective", "optimizer"):
             if group in changed:  # The rest follows from it.
                 changed = [key for key in changed if not key.startswith(f"{group}.")]

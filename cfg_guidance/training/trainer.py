@@ -4,7 +4,8 @@ import copy
 import warnings
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,11 +14,12 @@ from torch.nn.parallel import DistributedDataParallel
 from cfg_guidance.components.component import Component
 from cfg_guidance.diffusion.noise import Noise, Purpose, derive_seed
 from cfg_guidance.diffusion.objectives.classification import classification_loss
+from cfg_guidance.diffusion.objectives.distillation import distillation_loss
 from cfg_guidance.diffusion.objectives.epsilon import drop_labels
 from cfg_guidance.diffusion.pixels import from_uint8
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.checkpoint import Checkpoint
-from cfg_guidance.models.definition import Definition
+from cfg_guidance.models.definition import Definition, Predictor
 from cfg_guidance.networks.network import Network
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware
@@ -49,6 +51,8 @@ class Trainer:
                 f"{optimizer} should give a torch.optim.Optimizer, and gave {type(self.optimizer).__name__}"
             )
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.teacher: Predictor | None = None
+        """If the model is a student."""
         self.shared: DistributedDataParallel | None = None
 
     def join_ranks(self) -> None:
@@ -79,7 +83,7 @@ class Trainer:
 
         self.step += 1
         for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
-            group["lr"] = rate * min(1, self.step / max(train.warmup, 1))
+            group["lr"] = rate * rate_share(self.step, train.warmup, decay=train.decay)
         self.optimizer.step()
         self.model.zero_grad()
         self.model.after_step()
@@ -100,6 +104,10 @@ class Trainer:
         network = self.shared or self.model
         if self.recipe.network == "classifier":
             return classification_loss(network, x, labels, noise)
+        if self.teacher:
+            null_label, clips = self.model.null_label, self.definition.clips
+            student = replace(self.averaged, network=cast(Network, network))
+            return distillation_loss(student, self.teacher, x, labels, noise, null_label=null_label, clips=clips)
         labels = drop_labels(labels, noise, p_uncond=self.recipe.p_uncond, null_label=self.model.null_label)
         return self.averaged.objective.loss(network, x, labels, noise)
 
@@ -119,6 +127,12 @@ class Trainer:
         # Before format 3, Adam's count of steps was not saved.
         counted = {"groups": [], "state": {name: {"step": self.step} for name in self.names.values()}}
         restore_state(self.optimizer, self.names, state, checkpoint.record.optimizer or counted)
+
+
+def rate_share(step: int, warmup: int, *, decay: bool) -> float:
+    """It does not depend on the last step, so a finished run can go on, and any checkpoint is that of a shorter run."""
+    progress = step / max(warmup, 1)
+    return min(progress, progress**-0.5 if decay else 1)
 
 
 def _copy_into(network: Network, tensors: Mapping[str, Tensor], prefix: str = "") -> None:

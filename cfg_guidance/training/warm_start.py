@@ -52,7 +52,8 @@ def _function_of(definition: Definition) -> object:
     if definition.model.name != "unet" or not (blueprint := definition.blueprint):
         return _as_keys(definition)
     heads = [blueprint.heads(block) for block in blueprint.layout.blocks if block.attention]
-    return blueprint.layout, heads, blueprint.channels, definition.objective.name, definition.objective.parameters
+    network = blueprint.layout, heads, blueprint.model.norm_groups, blueprint.channels
+    return network, definition.objective.name, definition.objective.parameters
 
 
 def _as_keys(definition: Definition) -> dict[str, object]:

@@ -2,7 +2,9 @@
 
 from functools import cache
 
+from cfg_guidance.models.checkpoint import Checkpoint
 from cfg_guidance.models.definition import Definition
+from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.spelling import is_under, spell
@@ -10,6 +12,7 @@ from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.records import Encoding
 from cfg_guidance.training.run import Starts, Training
 from cfg_guidance.training.runs import find_starts, train_all
+from cfg_guidance.training.student import refuse_as_teacher, student_of
 from cfg_guidance.training.tracking import require_wandb
 from cfg_guidance.workflows.parts import announce, hardware_for, opener_of
 from cfg_guidance.workflows.planning.needs import check_training
@@ -56,6 +59,14 @@ def check(runs: list[Settings]) -> None:
 def train(runs: list[Settings], starts: Starts, hardware: Hardware, *, wait: bool = False) -> None:
     settings = {each.run: each for each in runs}
     train_all(starts, hardware, lambda run, step: score_step(settings[run], step), wait=wait)
+    if teachers := [each for each in starts if settings[each.run].trains_student]:
+        students = [_student(each, settings[each.run]) for each in teachers]
+        train_all(find_starts(students), hardware, lambda run, step: {}, wait=wait)
+
+
+def _student(teacher: Training, settings: Settings) -> Training:
+    weights = Pretrained.of(Checkpoint.open(teacher.run.checkpoint_path(teacher.options.steps)), settings.catalogue)
+    return student_of(teacher, weights, settings.student)
 
 
 @ranks.alone()
@@ -86,6 +97,7 @@ def trainings_of(runs: list[Settings]) -> list[Training]:
         training = Training(
             run=each.run,
             experiment=each.experiment,
+            recipe_name=each.recipe,
             p_uncond=each.p_uncond[0],
             definition=Definition(model, objective, shape, 1, each.kind, encoding=encoding, vae=vae),
             optimizer=optimizer,
@@ -96,5 +108,7 @@ def trainings_of(runs: list[Settings]) -> list[Training]:
             remembered=each.remembered,
             sampling={"T": each.T[0], "v": each.v},
         )
+        if each.trains_student:
+            refuse_as_teacher(training, each.student)
         found.append(training)
     return found

@@ -59,6 +59,21 @@ class V(Prediction):
         return output - (alpha * eps - sigma * x)
 
 
+class NormalV(V):
+    """The paper's p(λ) spends a third of the training where the image is nearly clean, or nearly all noise."""
+
+    def __init__(self, *, mean: float, deviation: float):
+        super().__init__()
+        if not all(isinstance(each, int | float) for each in (mean, deviation)) or deviation <= 0:
+            raise UserError(
+                f"objective.mean={mean} should be a number, and objective.deviation={deviation} one above 0"
+            )
+        self.mean, self.deviation = mean, deviation
+
+    def draw_logsnr(self, noise: Noise) -> Tensor:
+        return self.mean + self.deviation * noise.normal()
+
+
 class X(Prediction):
     """The image itself."""
 

@@ -97,6 +97,13 @@ class Column:
     usage: dict[SamplingJob, Usage]
 
 
+def student_steps_left(settings: Settings) -> int:
+    if not settings.trains_student:
+        return 0
+    newest = settings.run.student(settings.train.steps).newest_record()
+    return max(0, settings.student.steps_after(settings.train.steps) - (newest.step if newest else 0))
+
+
 class TableProgress:
     def __init__(self, runs: list[Settings], starts: Starts, hardware: Hardware):
         """A lone model has no `starts`, and may have no data."""
@@ -225,7 +232,8 @@ class TableProgress:
         recipe = start.record.recipe if start else None
         definition = training.definition_for(data.classes, recipe)
         needed = [each for each in self.starts if each is training or each.definition.kind == "classifier"]
-        if start and not any(steps_left(each, self.starts[each]) for each in needed):
+        is_trained = not any(steps_left(each, self.starts[each]) for each in needed)
+        if start and is_trained and not student_steps_left(settings):
             model = Pretrained.of(start, settings.catalogue)
             guide, finished = guide_of(settings, model), ScoredWeights.of(settings.run, model)
         elif settings.guide:

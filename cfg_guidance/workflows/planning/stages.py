@@ -15,9 +15,11 @@ from cfg_guidance.runtime.wording import count_of
 from cfg_guidance.sampling.guides import relative_cost
 from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.training.monitor import PREVIEW_CLASSES, PREVIEW_ROWS, PREVIEW_T
+from cfg_guidance.training.retention import BYTES_A_WEIGHT, KEPT
 from cfg_guidance.training.run import steps_left
+from cfg_guidance.training.student import STEP_COST
 from cfg_guidance.workflows.planning.needs import checkpoint_bytes
-from cfg_guidance.workflows.planning.progress import Column, TableProgress
+from cfg_guidance.workflows.planning.progress import Column, TableProgress, student_steps_left
 from cfg_guidance.workflows.planning.throughput import Throughput
 from cfg_guidance.workflows.workers import worker_count
 
@@ -77,6 +79,13 @@ def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: fl
             seconds = steps * step + (previews and previews * preview * throughput.sampling_pass(training.definition))
             stage = stage._replace(passes=steps * options.batch_size, seconds=seconds, disk=disks[training])
         stages.append(stage)
+    for column in table.columns:
+        if steps := student_steps_left(column.settings):
+            teacher = next(each for each in table.starts if each.run == column.settings.run)
+            seconds = steps * STEP_COST * throughput.training_step(teacher) / max(trainers, 1)
+            disk = KEPT * BYTES_A_WEIGHT * teacher.definition.footprint.weights
+            images = steps * teacher.options.batch_size
+            stages.append(Stage(f"Distil {teacher.run.label}", "", count_of(steps, "step"), images, seconds, disk))
     if table.classifier_left and table.labelled:
         steps = steps_for(table.labelled.count)
         stages.append(Stage("Scoring classifier", "", count_of(steps, "step"), 0, steps * throughput.classifier_step))

@@ -1,0 +1,39 @@
+"""The U-Net with the guidance weight as a further input, so that it can learn the guided prediction itself."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cfg_guidance.networks.architecture import Blueprint
+from cfg_guidance.networks.blocks import zeroed
+from cfg_guidance.networks.unet import Embedding, UNet
+
+
+class GuidedEmbedding(Embedding):
+    """It starts as the paper's rule applied to the embedding, which is right to first order, and learns the rest."""
+
+    def __init__(self, blueprint: Blueprint):
+        super().__init__(blueprint)
+        self.null_label = blueprint.classes
+        self.correction = zeroed(nn.Linear(4, 2 * blueprint.layout.embedding, bias=False))
+
+    def guided(self, logsnr: Tensor, c: Tensor, w: Tensor) -> Tensor:
+        cond, uncond = self(logsnr, c), self(logsnr, torch.full_like(c, self.null_label))
+        curves = torch.stack([w / 4, (w / 4) ** 2, w / (1 + w), w.log1p() / 2], dim=1)  # All are 0 at w = 0.
+        gain, shift = self.correction(curves).chunk(2, dim=1)
+        return cond + (w[:, None] + 4 * gain) * (cond - uncond) + shift
+
+
+class Student(UNet):
+    """(z, λ, c, w) → the guided prediction. It has every weight of its teacher's, under the same name."""
+
+    embedding: GuidedEmbedding
+
+    def __init__(self, image_shape: tuple[int, int, int], num_classes: int, **sizes: Any):
+        super().__init__(image_shape, num_classes, **sizes)
+        self.embedding = GuidedEmbedding(self.blueprint)
+
+    def forward(self, z: Tensor, logsnr: Tensor, c: Tensor, w: Tensor | None = None) -> Tensor:
+        w = torch.zeros_like(logsnr) if w is None else w
+        return self.head(self.features(z, self.embedding.guided(logsnr, c, w)))
