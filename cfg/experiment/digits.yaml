@@ -4,7 +4,7 @@ defaults:
   - override /extractor: classifier
 
 data: {public: digits, resolution: 8, channels: 1}
-model: {channels: 32, multipliers: [1, 2], blocks: 1, attention: [], head_channels: 32, dropout: 0.0}
-train: {steps: 1000, batch_size: 64, learning_rate: 2.0e-3, warmup: 100, flip: false, preview_every: 500}
-T: 24
+model: {channels: 16, multipliers: [1, 1], blocks: 1, attention: [], head_channels: 16, dropout: 0.0}
+train: {steps: 1400, batch_size: 64, learning_rate: 2.0e-2, warmup: 100, decay: true, flip: false, preview_every: 700}
+T: 20
 num_samples: 1000

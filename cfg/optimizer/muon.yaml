@@ -1,4 +1,4 @@
-# Muon for the matrices and convolutions, at train.learning_rate. Adam takes the rest, at this share of that rate.
+# Muon for the matrices and convolutions, and Adam for the rest, both at train.learning_rate.
 _target_: cfg_guidance.training.muon.Muon
-momentum: 0.95
-adam_share: 0.25
+_embeddings_: apart
+momentum: 0.8

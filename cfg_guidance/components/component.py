@@ -15,12 +15,18 @@ from cfg_guidance.store.records import ComponentRecord
 
 GROUPS = {"guidance": 2, "sampler": 4, "model": 2, "objective": 0, "optimizer": 1, "extractor": 1, "metrics": 2}
 """Each kind of component, with the number of arguments that it gets before its parameters."""
-TRAITS = {"guidance": ["_guide_", "_parameters_"], "sampler": ["_levels_", "_variance_"], "metrics": ["_best_"]}
+TRAITS = {
+    "guidance": ["_guide_", "_parameters_"],
+    "sampler": ["_levels_", "_variance_"],
+    "optimizer": ["_embeddings_"],
+    "metrics": ["_best_"],
+}
 """What a group's YAML files may say beside `_target_`, `_title_` and the parameters."""
 TRAIT_VALUES = {
     "_guide_": ["weaker", "classifier", "student"],
     "_parameters_": ["any"],
     "_variance_": ["learned"],
+    "_embeddings_": ["apart"],
     "_best_": ["min", "max"],
 }
 

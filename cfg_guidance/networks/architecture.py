@@ -16,7 +16,9 @@ DiscreteSchedule = Literal["continuous", "cosine", "linear"]
 Schedule = Literal[DiscreteSchedule, "sit"]
 
 
-ADM_GROUPS, NARROWEST_GROUP = 32, 4
+ADM_GROUPS, NARROWEST_ADM = 32, 128
+NARROWEST_GROUP = 8
+"""In a network with fewer channels than ADM's narrowest."""
 
 
 class Architecture(Section):
@@ -31,16 +33,16 @@ class Architecture(Section):
     dropout: Fraction = Field(description="The dropout rate in the residual blocks.")
     groups: Count | None = Field(
         default=ADM_GROUPS,
-        description="The number of groups in each normalisation. By default it is 32, or fewer in a narrow network.",
+        description="The number of groups in each normalisation. By default it is 32, or fewer below 128 channels.",
     )
 
     @property
     def norm_groups(self) -> int:
-        """A group of one or two channels loses their means, and with them an image's brightness and colour."""
+        """A group of few channels loses their means, and with them an image's brightness and colour."""
         if self.groups:
             return self.groups
         groups = math.gcd(ADM_GROUPS, self.channels)
-        while groups > 1 and self.channels < NARROWEST_GROUP * groups:
+        while groups > 1 and self.channels < min(NARROWEST_GROUP * groups, NARROWEST_ADM):
             groups //= 2
         return groups
 

@@ -13,7 +13,7 @@ from cfg_guidance.errors import UserError
 
 VERSION = 1
 A, B, C, ITERATIONS = 3.4445, -4.775, 2.0315, 5
-ADAM = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+ADAM = {"beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -29,30 +29,28 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """A convolution counts as a matrix with a row for each output. Biases and gains are left to Adam."""
+    """A convolution counts as a matrix with a row for each output. Embeddings, biases and gains are left to Adam."""
 
     def __init__(
-        self, weights: list[Tensor], *, lr: float, momentum: float, adam_share: float, weight_decay: float = 0
+        self, weights: list[Tensor], *, embeddings: set[Tensor], lr: float, momentum: float, weight_decay: float = 0
     ):
         if not (isinstance(momentum, int | float) and 0 <= momentum < 1):
             raise UserError(f"optimizer.momentum={momentum} should be a number from 0 to below 1")
-        if not (isinstance(adam_share, int | float) and adam_share > 0):
-            raise UserError(f"optimizer.adam_share={adam_share} should be a number above 0")
-        matrices = {"params": [weight for weight in weights if weight.ndim > 1], "lr": lr}
-        vectors = {"params": [weight for weight in weights if weight.ndim <= 1], "lr": adam_share * lr}
-        super().__init__([matrices, vectors], {})
+        matrices = [weight for weight in weights if weight.ndim > 1 and weight not in embeddings]
+        others = [weight for weight in weights if weight.ndim <= 1 or weight in embeddings]
+        super().__init__([{"params": matrices}, {"params": others}], {"lr": lr})
         self.momentum, self.weight_decay = momentum, weight_decay
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        matrices, vectors = self.param_groups
+        matrices, others = self.param_groups
         alike = defaultdict(list)
         for weight in matrices["params"]:
             if weight.grad is not None:
                 alike[weight.shape].append(weight)
         for weights in alike.values():
             self._muon_step(weights, matrices["lr"])
-        self._adam_step([weight for weight in vectors["params"] if weight.grad is not None], vectors["lr"])
+        self._adam_step([weight for weight in others["params"] if weight.grad is not None], others["lr"])
 
     def _muon_step(self, weights: list[Tensor], rate: float) -> None:
         """For weights of one shape."""

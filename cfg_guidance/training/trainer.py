@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from cfg_guidance.components.component import Component
@@ -45,7 +45,9 @@ class Trainer:
         decay = {"weight_decay": recipe.train.weight_decay} if recipe.train.weight_decay else {}
         if decay.keys() & optimizer.parameters.keys():
             raise UserError(f"{optimizer} has a weight_decay of its own. Give that, and leave train.weight_decay out")
-        self.optimizer = optimizer(self.weights, lr=recipe.train.learning_rate, **decay)
+        embeddings = {layer.weight for layer in self.model.modules() if isinstance(layer, nn.Embedding)}
+        apart = {"embeddings": embeddings} if "_embeddings_" in optimizer.traits else {}
+        self.optimizer = optimizer(self.weights, lr=recipe.train.learning_rate, **decay, **apart)
         if not isinstance(self.optimizer, torch.optim.Optimizer):
             raise UserError(
                 f"{optimizer} should give a torch.optim.Optimizer, and gave {type(self.optimizer).__name__}"

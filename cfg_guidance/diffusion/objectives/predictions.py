@@ -60,7 +60,7 @@ class V(Prediction):
 
 
 class NormalV(V):
-    """The paper's p(λ) spends a third of the training where the image is nearly clean, or nearly all noise."""
+    """The paper's p(λ) spends much of the training where the image is nearly clean, or nearly all noise."""
 
     def __init__(self, *, mean: float, deviation: float):
         super().__init__()
