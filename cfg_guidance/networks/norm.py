@@ -11,6 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+FEW_VALUES = 8192
+"""Of one image. Past it, torch's own kernel is little faster, and loses more digits to a large mean."""
+
 
 def normalise(
     x: Tensor, weight: Tensor, bias: Tensor, modulation: Tensor | None, groups: int | Tensor, silu: bool
@@ -57,6 +60,8 @@ class Norm(nn.GroupNorm):
         self.silu, self.kernel = silu, normalise
 
     def forward(self, x: Tensor, modulation: Tensor | None = None) -> Tensor:
+        if self.kernel is normalise and x.is_cpu and x.dtype == torch.float32 and x[0].numel() <= FEW_VALUES:
+            return self._by_torch(x, modulation)
         batch, channels, height, width = x.shape
         if modulation is None and self.kernel is not normalise:  # So that one compiled kernel serves both uses.
             modulation = x.new_zeros(batch, 2 * channels, requires_grad=self.weight.requires_grad)
@@ -64,3 +69,11 @@ class Norm(nn.GroupNorm):
         pixels = x.permute(0, 2, 3, 1).reshape(batch, height * width, channels)  # No copy, in channels-last memory.
         y = self.kernel(pixels, self.weight, self.bias, modulation, groups, self.silu)
         return y.view(batch, height, width, channels).permute(0, 3, 1, 2)
+
+    def _by_torch(self, x: Tensor, modulation: Tensor | None) -> Tensor:
+        """Until it is compiled, the many small steps of `normalise` take longer than this."""
+        y = F.group_norm(x, self.num_groups, self.weight, self.bias)
+        if modulation is not None:
+            scale, shift = modulation[:, :, None, None].chunk(2, dim=1)
+            y = torch.addcmul(shift, y, 1 + scale)
+        return F.silu(y) if self.silu else y

@@ -23,6 +23,8 @@ from cfg_guidance.runtime.unusable_gpus import unusable_gpu
 # Work, in activations times images, past which compiling saves more time than it takes (docs/performance.md).
 # One figure serves training too: there an image saves three times as much, and compiling takes three times as long.
 WORTH_COMPILING = {"cuda": 2e12, "cpu": 2e10}
+TOO_SMALL_TO_GAIN = 50_000
+"""Activations an image, on a CPU in fp32."""
 COMPILING = "Compiling the network, which the first time takes seconds on a CPU and minutes on a GPU"
 
 
@@ -49,6 +51,8 @@ class Hardware:
     def should_compile(self, activations: int, passes: int) -> bool:
         if self.compile is not None:
             return self.compile
+        if self.device.type == "cpu" and not self.bf16 and activations < TOO_SMALL_TO_GAIN:
+            return False
         if passes * activations < WORTH_COMPILING[self.device.type] or not _has_compiler(self.device):
             return False
         _survive_compiler_failures()  # Nobody asked for it, so a compiler that fails costs only speed.

@@ -11,7 +11,7 @@ from cfg_guidance.settings.experiment import Experiment
 from cfg_guidance.settings.verbs import FILE, PLACE, TRAINING
 from cfg_guidance.store.classes import class_numbers
 from cfg_guidance.store.folders import Run
-from cfg_guidance.store.migrations import BEFORE_FORMAT_4, DEFAULTS_BEFORE_FORMAT_3
+from cfg_guidance.store.migrations import BEFORE_FORMAT_4
 from cfg_guidance.store.records import READING, CheckpointRecord, CommandRecord, RunRecord
 from cfg_guidance.training.options import CLASSIFIERS_OWN
 
@@ -72,8 +72,7 @@ def completed(record: RunRecord, run: Run, checkpoint: CheckpointRecord, experim
     is_finished = run.guide_path(math.ceil(checkpoint.step / 8)).exists()
     in_file = any("train.steps" in keys for keys in experiment.files or ())
     steps = [CommandRecord(verb="reproduce", keys={"train.steps": checkpoint.step})] * (is_finished and not in_file)
-    then = BEFORE_FORMAT_4 | DEFAULTS_BEFORE_FORMAT_3.get(experiment.name, {})
-    defaults = experiment.defaults | then | _training_keys(checkpoint)
+    defaults = experiment.defaults | BEFORE_FORMAT_4 | _training_keys(checkpoint)
     return record.model_copy(update={"defaults": defaults, "commands": [*record.commands, *steps]})
 
 

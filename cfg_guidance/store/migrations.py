@@ -10,8 +10,6 @@ from cfg_guidance.runtime.spelling import flatten
 
 RULE_TITLES = {"cfg": "classifier-free", "classifier": "classifier guidance", "auto": "autoguidance"}
 BEFORE_FORMAT_4 = {"recipe": "paper", "train.decay": False}
-DEFAULTS_BEFORE_FORMAT_3 = {"digits": {"train.steps": 1000, "T": 24}}
-"""Those that have changed since, and that a run of that time has neither in its record nor in its checkpoint."""
 
 
 def to_format_3(record: dict[str, Any]) -> None:
