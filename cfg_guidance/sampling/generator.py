@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from cfg_guidance.components.component import Component
+from cfg_guidance.diffusion.objectives.distillation import LARGEST_W
 from cfg_guidance.diffusion.spacing import LOWEST_UNCLIPPED
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.definition import Definition, Predictor
@@ -142,6 +143,10 @@ def _refuse_unsuited(job: SamplingJob, model: Definition) -> None:
         )
     if not model.classes and sampling.w and job.rule.is_packaged and not sampling.guide:
         raise _unconditional(job.rule)
+    if job.rule.traits.get("_guide_") == "student" and not 0 <= sampling.w <= LARGEST_W:
+        raise UserError(
+            f"a student learns w from 0 to {LARGEST_W}, so it cannot give w={spell(sampling.w)}. Use guidance=cfg"
+        )
     if (sampling.guided_channels or 0) >= channels:
         raise UserError(f"guided_channels={sampling.guided_channels} should be fewer than the model's {channels}")
 

@@ -20,7 +20,7 @@ MIXTURE = Mixture(noise_for(3, seed=9).normal(8) / 2, torch.tensor([0.05, 0.2, 0
 WEAKER = Mixture(MIXTURE.means, 2 * MIXTURE.variances)
 LABELS = torch.arange(6) % 3
 SMALL = {
-    "unet": TINY,
+    "unet": f"{TINY} model.multipliers=[1,2] model.groups=32",
     "dit": "model=dit model.width=16 model.depth=1",
     "edm2": "model=edm2 model.channels=8 model.head_channels=8",
 }
@@ -30,6 +30,7 @@ PINNED = {
     ("guidance", "cfgpp", "version 1"): -0.982648982,
     ("guidance", "classifier", "version 1"): -0.864293021,
     ("guidance", "diffusers", "version 1"): -0.851247511,
+    ("guidance", "distilled", "version 1"): 1.53291127,
     ("guidance", "icg", "version 1"): -1.72839391,
     ("guidance", "schedule", "version 1"): -0.851863344,
     ("sampler", "ancestral", "version 1"): -0.864293021,
@@ -46,8 +47,10 @@ PINNED = {
     ("objective", "flow_matching", "version 1"): 7.33910926,
     ("objective", "score", "version 1"): 8800.86434,
     ("objective", "v", "version 1"): 9.3367228,
+    ("objective", "v_normal", "version 1"): 9.4971327,
     ("objective", "x", "version 1"): -4.76146352,
     ("optimizer", "adam", "version 1"): 0.744786204,
+    ("optimizer", "muon", "version 1"): 0.798875808,
     ("metrics", "fid", "version 1"): 4.88080502,
     ("metrics", "inception_score", "version 1"): 1.23686957,
     ("metrics", "precision", "version 1"): 1,
@@ -64,7 +67,8 @@ def samples(guide=None, **parts):
 
 
 def of_a_rule(rule):
-    return samples(MIXTURE.log_densities if rule.traits.get("_guide_") == "classifier" else WEAKER, guidance=rule.name)
+    guides = {"classifier": MIXTURE.log_densities, "student": lambda z, logsnr, c, w: WEAKER(z, logsnr, c) * w.mean()}
+    return samples(guides.get(rule.traits.get("_guide_"), WEAKER), guidance=rule.name)
 
 
 def of_a_model(model):
@@ -84,7 +88,8 @@ def of_an_objective(objective):
 
 def of_an_optimizer(optimizer):
     weight = noise_for(6).normal(3).requires_grad_()
-    made = optimizer([weight], lr=0.1, weight_decay=0.1)
+    apart = {"embeddings": set()} if "_embeddings_" in optimizer.traits else {}
+    made = optimizer([weight], lr=0.1, weight_decay=0.1, **apart)
     for _ in range(3):
         weight.grad = weight.detach().sin()
         made.step()

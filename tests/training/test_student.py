@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import TINY, noise_for, relative_error, table_rows
+from sklearn.datasets import load_digits
 
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.diffusion.objectives.distillation import distillation_loss
@@ -53,11 +54,27 @@ def test_a_student_of_real_digits_learns_the_guided_prediction_at_the_cost_of_on
     model, student = opened(RUN), opened(RUN.student(600))
     assert student.definition.operations < 1.05 * model.definition.operations
 
-    eps, guided = (each.ready(Hardware(torch.device("cpu"), False, False)) for each in (model, student))
-    z, logsnr, c = noise_for(100).normal(1, 8, 8).float(), torch.linspace(-4, -1, 100), torch.arange(100) % 10
+    eps, learnt = (each.ready(Hardware(torch.device("cpu"), False, False)) for each in (model, student))
+    untaught = student.definition.build(student.definition.build().state_dict() | dict(model.weights))
+    logsnr, c = torch.linspace(-4, 0, 200), torch.arange(200) % 10
+    alpha, sigma = alpha_sigma(logsnr.view(-1, 1, 1, 1))
+    z = (
+        alpha * torch.tensor(load_digits().images[:200, None] / 8 - 1).float()
+        + sigma * noise_for(200).normal(1, 8, 8).float()
+    )
     cond, uncond = eps(z, logsnr, c), eps(z, logsnr, torch.full_like(c, 10))
+    assert torch.allclose(untaught(z, logsnr, c, torch.zeros(200)), cond, atol=1e-5)
+
+    def x_of(prediction):
+        return ((z - sigma * prediction) / alpha).clamp(-1, 1)
+
     for w in (1.0, 4.0):
-        assert relative_error(guided(z, logsnr, c, torch.full((100,), w)) - cond, w * (cond - uncond)) < 0.6
+        wanted, ws = x_of((1 + w) * cond - w * uncond), torch.full((200,), w)
+        ours, before, unguided = (
+            relative_error(x_of(each), wanted)
+            for each in (learnt(z, logsnr, c, ws), untaught(z, logsnr, c, ws).detach(), cond)
+        )
+        assert ours < min(0.8 * before, 0.5 * unguided)
 
     cfg("sweep guidance=cfg,distilled w=1.5 T=4 num_samples=20 device=cpu")
     cfg("table name=digits w=1.5")
