@@ -26,7 +26,8 @@ def peer_of(recipe):
         resnet_time_scale_shift="scale_shift",
         downsample_type="resnet",
         upsample_type="resnet",
-        attn_norm_num_groups=32,
+        norm_num_groups=model.norm_groups,
+        attn_norm_num_groups=model.norm_groups,
         num_class_embeds=data.classes + 1,
         dropout=model.dropout,
     )

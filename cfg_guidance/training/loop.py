@@ -10,6 +10,7 @@ from torch import Tensor
 from cfg_guidance.components.component import Component
 from cfg_guidance.data.batches import batch_rows
 from cfg_guidance.data.cache import Dataset
+from cfg_guidance.diffusion.objectives.distillation import EXAMPLES_AN_IMAGE
 from cfg_guidance.models.checkpoint import Checkpoint
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.runtime import memory, ranks, stopping
@@ -42,7 +43,7 @@ def train_run(
     teacher = training.init if recipe.network == "student" else None
     if teacher:
         trainer.teacher = teacher.ready(hardware)
-        if hardware.should_compile(definition.footprint.activations, passes=options.steps * len(share)):
+        if hardware.should_compile(definition.footprint.activations, EXAMPLES_AN_IMAGE * options.steps * len(share)):
             trainer.teacher.network.compile_blocks()
     if start:
         trainer.restore(start)
@@ -98,6 +99,8 @@ def build_trainer(
 ) -> Trainer:
     """`share` is this rank's number of images a step."""
     footprint = definition.footprint
+    if definition.kind == "student":
+        footprint = footprint._replace(activations=EXAMPLES_AN_IMAGE * footprint.activations)
     trainer = Trainer(
         recipe, definition, optimizer, hardware, memory.micro_batch(footprint, hardware, share, micro_batch)
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cfg_guidance.diffusion.objectives.distillation import EXAMPLES_AN_IMAGE
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.store.records import RunRecord
@@ -23,11 +24,13 @@ def refuse_as_teacher(teacher: Training, options: StudentOptions) -> None:
 
 
 def student_of(teacher: Training, weights: Pretrained, options: StudentOptions) -> Training:
-    """It goes on with the teacher's data, batch and optimiser."""
+    """It goes on with the teacher's data and optimiser, and as many examples in a step."""
     train, model = teacher.options, teacher.definition.model
     last_rate = train.learning_rate * rate_share(max(train.steps, train.warmup, 1), train.warmup, decay=train.decay)
     own = {
         "steps": options.steps_after(train.steps),
+        "batch_size": max(1, train.batch_size // EXAMPLES_AN_IMAGE),
+        "micro_batch": train.micro_batch and max(1, train.micro_batch // EXAMPLES_AN_IMAGE),
         "learning_rate": options.learning_rate or last_rate,
         "warmup": train.steps // 100,
         "decay": True,

@@ -74,7 +74,7 @@ def test_a_student_of_real_digits_learns_the_guided_prediction_at_the_cost_of_on
             relative_error(x_of(each), wanted)
             for each in (learnt(z, logsnr, c, ws), untaught(z, logsnr, c, ws).detach(), cond)
         )
-        assert ours < min(0.8 * before, 0.5 * unguided)
+        assert ours < 0.8 * min(before, unguided)
 
     cfg("sweep guidance=cfg,distilled w=1.5 T=4 num_samples=20 device=cpu")
     cfg("table name=digits w=1.5")

@@ -6,31 +6,51 @@ import torch
 from torch import Tensor
 
 from cfg_guidance.diffusion.context import Model
+from cfg_guidance.diffusion.denoiser import clip
 from cfg_guidance.diffusion.noise import Noise
+from cfg_guidance.diffusion.samplers.ancestral import ancestral_step
 from cfg_guidance.diffusion.schedule import alpha_sigma
 
 LARGEST_W = 4
 TRAINED_W = 4.5
 """So that the largest is not at the very edge of what is learnt."""
-LOGSNR_MEAN, LOGSNR_DEVIATION = -0.5, 2.5
+LOGSNR_MEAN, LOGSNR_DEVIATION, STEP = -1.75, 2.0, 1.5
 LEAST_ALPHA = 0.25
+EXAMPLES_AN_IMAGE = 2
 
 
 def distillation_loss(
     student: Callable[..., Tensor], teacher: Model, x: Tensor, c: Tensor, noise: Noise, *, null_label: int, clips: bool
 ) -> Tensor:
-    """`student` is (z, λ, c, w) → ε̃. `clips` says whether the sampler will limit x to [−1, 1]."""
-    w = (TRAINED_W * noise.uniform() ** 2).to(x.dtype)  # Most rows of a table have a small w.
-    logsnr = LOGSNR_MEAN + LOGSNR_DEVIATION * noise.normal()
-    alpha, sigma = alpha_sigma(logsnr.view(-1, 1, 1, 1))
-    z, scale = alpha * x + sigma * noise.normal(*x.shape[1:]), 1 + w.view(-1, 1, 1, 1)
-    with torch.no_grad():
+    """`student` is (z, λ, c, w) → ε̃. `clips` says whether the sampler will limit x to [−1, 1].
+
+    Guidance leads away from the noised data. So each noised image is followed by where one guided step takes it.
+    """
+    w = (TRAINED_W * noise.uniform(1, 1, 1) ** 2).to(x.dtype)  # Most rows of a table have a small w.
+
+    def guided_x(z: Tensor, logsnr: Tensor) -> Tensor:
         labels = torch.cat([c, torch.full_like(c, null_label)])
-        cond, uncond = teacher(torch.cat([z, z]), logsnr.repeat(2), labels).chunk(2)
-    target, predicted = uncond + scale * (cond - uncond), student(z, logsnr, c, w)
-    if clips:  # Where both would be clipped alike, there is nothing to learn.
-        lowest, highest = (z - alpha) / sigma, (z + alpha) / sigma
-        target = target.clamp(lowest, highest)
-        predicted = torch.where(predicted.clamp(lowest, highest) == target, target, predicted)
-    # Divided by α it is the error of v, and divided by 1 + w it has about one size for every w.
-    return ((predicted - target) / (alpha.clamp(min=LEAST_ALPHA) * scale)).square().mean()
+        cond, uncond = teacher(torch.cat([z, z]), logsnr.flatten().repeat(2), labels).chunk(2)
+        found = _x_of((1 + w) * cond - w * uncond, z, logsnr)
+        return clip(found) if clips else found
+
+    logsnr = LOGSNR_MEAN + LOGSNR_DEVIATION * noise.normal(1, 1, 1)
+    alpha, sigma = alpha_sigma(logsnr)
+    z = alpha * x + sigma * noise.normal(*x.shape[1:])
+    with torch.no_grad():
+        first = guided_x(z, logsnr)
+        next_z = ancestral_step(z, first, noise, logsnr=logsnr, next_logsnr=logsnr + STEP, v=0.3)
+        target = torch.cat([first, guided_x(next_z, logsnr + STEP)])
+
+    z, logsnr, ws = torch.cat([z, next_z]), torch.cat([logsnr, logsnr + STEP]), torch.cat([w, w])
+    predicted = _x_of(student(z, logsnr.flatten(), c.repeat(2), ws.flatten()), z, logsnr)
+    if clips:  # Where both are clipped alike, there is nothing to learn.
+        predicted = torch.where(clip(predicted) == target, target, predicted)
+    # Over σ it is the error of v, and over 1 + w it has about one size for every w. The noisiest levels count less.
+    alpha, sigma = alpha_sigma(logsnr)
+    return ((predicted - target) * (alpha / LEAST_ALPHA).clamp(max=1) / (sigma * (1 + ws))).square().mean()
+
+
+def _x_of(eps: Tensor, z: Tensor, logsnr: Tensor) -> Tensor:
+    alpha, sigma = alpha_sigma(logsnr)
+    return (z - sigma * eps) / alpha
