@@ -20,6 +20,7 @@ from cfg_guidance.store.records import ExportRecord
 from cfg_guidance.store.tensor_files import Tensors, save_tensors
 
 OURS = "cfg_guidance.json"
+PREDICTION_TYPES = {"epsilon": "epsilon", "v": "v_prediction", "v_normal": "v_prediction"}
 ENDS = {
     "stem": "conv_in",
     "embedding.time.0": "time_embedding.linear_1",
@@ -55,11 +56,12 @@ class NotAdm(UserError):
 
 
 def write_diffusers(model: Pretrained, folder: Path) -> None:
-    if model.definition.code or not (blueprint := model.definition.blueprint):
+    prediction_type = PREDICTION_TYPES.get(model.definition.objective.name)
+    if model.definition.code or not prediction_type or not (blueprint := model.definition.blueprint):
         parts = f"{model.definition.model} with {model.definition.objective}"
         raise UserError(
             f"UNet2DModel has no form for {parts}, so this model cannot be exported to diffusers. Only model=unet "
-            "with objective=epsilon can be exported"
+            f"with objective={' or '.join(PREDICTION_TYPES)} can be exported"
         )
     config = _config(blueprint)
     weights: Tensors = {}
@@ -73,7 +75,7 @@ def write_diffusers(model: Pretrained, folder: Path) -> None:
             scratch / OURS
         )
         save_tensors(scratch / WEIGHTS, weights, {"format": "pt"})
-        write_text(scratch / SCHEDULER, json.dumps(scheduler_config(blueprint.schedule)))
+        write_text(scratch / SCHEDULER, json.dumps(scheduler_config(blueprint.schedule, prediction_type)))
         write_text(scratch / CONFIG, json.dumps(config, indent=2) + "\n")
 
 

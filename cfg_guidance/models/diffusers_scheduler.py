@@ -95,8 +95,8 @@ class Scheduler:
         return self.sampling | ({"sampler": "learned_variance"} if is_learned else {})
 
 
-def scheduler_config(schedule: str) -> dict[str, object]:
-    config = {"_class_name": "DDPMScheduler", "num_train_timesteps": STEPS, "prediction_type": "epsilon"}
+def scheduler_config(schedule: str, prediction_type: str) -> dict[str, object]:
+    config = {"_class_name": "DDPMScheduler", "num_train_timesteps": STEPS, "prediction_type": prediction_type}
     return config | {"trained_betas": betas(schedule).tolist()}
 
 

@@ -22,7 +22,8 @@ class GuidedEmbedding(Embedding):
         cond, uncond = self(logsnr, c), self(logsnr, torch.full_like(c, self.null_label))
         curves = torch.stack([w / 4, (w / 4) ** 2, w / (1 + w), w.log1p() / 2], dim=1)  # All are 0 at w = 0.
         gain, shift = self.correction(curves).chunk(2, dim=1)
-        return cond + (w.log1p()[:, None] + 4 * gain) * (cond - uncond) + shift
+        reach = 4 * ((w[:, None] / 4).log1p() + gain)  # At first it is w where that is small, and less beyond.
+        return cond + reach * (cond - uncond) + shift
 
 
 class Student(UNet):
