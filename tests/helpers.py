@@ -80,7 +80,9 @@ def network_of(recipe):
 
 
 def trainer_of(recipe, hardware, micro_batch):
-    return Trainer(recipe, definition_of(recipe), PACKAGED.component("optimizer", "adam"), hardware, micro_batch)
+    return Trainer(
+        recipe, definition_of(recipe), PACKAGED.recorded("optimizer", recipe.optimizer), hardware, micro_batch
+    )
 
 
 def job_for(guidance="cfg", sampler="ancestral", weights=(), **changes):

@@ -76,7 +76,7 @@ def test_compiled_bf16_gradients_and_outputs_agree_with_fp32_on_the_cpu(cuda, mo
     assert relative_error(*gradients) < 3e-2
 
 
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("model", [*NETWORKS, "recipe=modern"])
 def test_a_training_step_never_waits_for_the_device(cuda, model):
     recipe = recipe_for(f"{model} train.batch_size=8 train.flip=true")
     trainer = trainer_of(recipe, Hardware(cuda, True, False), micro_batch=4)
@@ -140,6 +140,13 @@ def test_the_classifier_the_search_the_studies_and_a_warm_start_run(cfg):
     cfg(f"train {tiny} name=warm init=runs/digits/p_uncond_0.1")
     cfg("table")
     assert {row["guidance"] for row in table_rows()} == {"cfg", "classifier"}
+
+
+def test_the_modern_recipe_learns_digits_and_its_student_follows_it(cfg):
+    cfg("reproduce recipe=modern train.steps=600 p_uncond=0.1 guidance=cfg,distilled w=0.3,1")
+    fid = {(row["guidance"], row["w"]): float(row["fid"]) for row in table_rows()}
+    assert fid["cfg", "0.3"] < 5
+    assert fid["distilled", "1.0"] == pytest.approx(fid["cfg", "1.0"], rel=0.3)
 
 
 def test_own_images_get_the_gpus_choice_and_an_ablation_is_scored_as_it_trains(cfg):

@@ -48,6 +48,19 @@ def test_a_run_from_two_nodes_goes_on_with_three_ranks_or_one_as_if_it_had_one_t
         assert relative_error(tensors(name, "ema"), tensors("alone", "ema")) < 1e-3
 
 
+def test_two_ranks_train_by_the_modern_recipe_and_distil_as_one_does(cfg):
+    line = f"train {EXACT} recipe=modern network=student student.steps=3"
+    finish(start(f"{line} name=many devices=2"))
+    cfg(f"{line} name=alone")
+    assert relative_error(tensors("many", "momentum"), tensors("alone", "momentum")) < 1e-2
+    assert relative_error(tensors("many", "ema"), tensors("alone", "ema")) < 1e-2
+    many, alone = (
+        load_file(Run(Path(f"runs/{name}/p_uncond_0.1")).student(6).checkpoints()[0])["momentum.push.weight"]
+        for name in ("many", "alone")
+    )
+    assert relative_error(many, alone) < 1e-2
+
+
 def test_three_ranks_give_the_cell_and_the_reference_of_one(cfg, trained):
     line = "sweep w=0,1 num_samples=50 precision=fp32"
     cfg(line)

@@ -168,8 +168,21 @@ def test_an_export_loads_in_diffusers_and_comes_back(cfg):
     assert "holds something else" in cfg("export out=runs", fails=True).err
 
 
-def test_a_network_that_diffusers_cannot_hold_is_refused(cfg, trained):
-    assert "multiple of 32" in cfg("export out=exported", fails=True).err
+def test_a_model_of_v_is_exported_with_a_scheduler_that_reads_it_so(cfg):
+    cfg(f"train {TINY} recipe=modern precision=fp32")
+    cfg("export out=exported")
+    network, scheduler = UNet2DModel.from_pretrained("exported"), DDPMScheduler.from_pretrained("exported")
+    scheduler.register_to_config(clip_sample=False)
+    signal = scheduler.alphas_cumprod[600]
+    eps = predictor_of(opened("runs/digits/p_uncond_0.1"))(Z, signal.logit().expand(3), C)
+    theirs = scheduler.step(network(Z, 600, C).sample, 600, Z).pred_original_sample
+    assert torch.allclose(theirs, (Z - (1 - signal).sqrt() * eps) / signal.sqrt(), atol=1e-3)
+
+
+@pytest.mark.parametrize(("keys", "cause"), [("model.groups=32", "multiple of model.groups"), ("objective=x", "=x")])
+def test_a_network_that_diffusers_cannot_hold_is_refused(cfg, keys, cause):
+    cfg(f"train {TINY} {keys}")
+    assert cause in cfg("export out=exported", fails=True).err
     assert not Path("exported").exists()
 
 

@@ -138,3 +138,17 @@ def test_the_blocks_that_a_gpu_compiles_have_no_graph_breaks():
         network.compile_blocks()
     assert network.compiled
     network(*(each.to(meta) for each in inputs(recipe))).sum().backward()
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(4, 1), (16, 2), (24, 2), (32, 4), (64, 8), (128, 32), (192, 32)])
+def test_a_narrow_network_has_groups_of_several_channels(channels, groups):
+    network = network_of(recipe_for(f"model.channels={channels} model.head_channels=4"))
+    assert {layer.num_groups for layer in network.modules() if isinstance(layer, torch.nn.GroupNorm)} == {groups}
+
+
+@pytest.mark.parametrize(("keys", "sees_it"), [("", True), ("model.groups=32", False)])
+def test_the_output_layer_of_fashion_mnist_sees_a_channels_mean(keys, sees_it):
+    head = perturb(network_of(recipe_for(f"experiment=fashion_mnist {keys}"))).head
+    h = torch.randn(1, 32, 28, 28, generator=torch.Generator().manual_seed(0))
+    brighter = h + torch.linspace(-1, 1, 32).view(-1, 1, 1)
+    assert (relative_error(head(brighter).detach(), head(h).detach()) > 1e-3) == sees_it

@@ -2,7 +2,8 @@
 
 `v1` has format 1's earliest records, without checksums. `0.1.0` has a model of scikit-learn's digits that responds to
 guidance, with a cell for each rule, variant and sampler, and a model of sprites.zip: transparent images in folders 0
-to 11 of unequal size. `v2` has a run of format 2 on the same sprites, with an unfinished cell.
+to 11 of unequal size. `v2` has a run of format 2 on the same sprites, with an unfinished cell. `v3` has a run
+of `digits` and one of `own_data`, from before those had other defaults.
 `0.1.0/commands.txt` lists the commands in that release's manual.
 """
 
@@ -150,6 +151,22 @@ def test_a_folder_of_format_2_goes_on_with_its_keys_and_its_unfinished_cell(cfg)
     cfg("table")
     assert [(row["nfe"], round(float(row["fid"]), 2)) for row in table_rows("sprites")][1] == ("6", 2.21)
     assert "loss 0.782" in cfg("train name=sprites train.steps=33").out  # As the code that wrote it goes on.
+
+
+@pytest.mark.parametrize(("name", "loss"), [("digits", 0.3743), ("own_data", 0.5368)])
+def test_a_run_of_format_3_keeps_the_defaults_of_its_time_and_passes_them_on(cfg, name, loss):
+    shutil.copytree(STORED / "v3", "runs")
+    output = cfg(f"train name={name} train.steps=160").out
+    assert float(re.findall(r"loss ([\d.]+)", output)[-1]) == pytest.approx(loss, abs=2e-4)  # As its own code goes on.
+    cfg(f"train name={name} p_uncond=0.2 train.steps=1")
+    first, second = (run.newest_record().recipe.as_keys() | {"p_uncond": 0} for run in Run.all_in(Path("runs", name)))
+    assert first == second
+    assert [second[key] for key in ("recipe", "optimizer", "train.decay", "model.groups")] == [
+        "paper",
+        "adam",
+        False,
+        32,
+    ]
 
 
 def test_a_released_run_needs_nothing_typed_again(cfg, released):
