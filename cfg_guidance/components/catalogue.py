@@ -1,5 +1,6 @@
 """The YAML files that a command can choose from: ours, those in `cfg/` here, and those in the folders that it names."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
@@ -69,14 +70,9 @@ class Catalogue:
 
     def read(self, config: str, *overrides: str) -> list[ConfigFile]:
         """The file and all that its defaults list brings in, in Hydra's order."""
-        try:
-            parsed = OverridesParser.create().parse_overrides(list(overrides)) if overrides else []
-            with warnings.catch_warnings(action="ignore"):  # That `_self_` is left out, and so comes last.
-                listed = create_defaults_list(self._repository, config, parsed, prepend_hydra=False, skip_missing=False)
-            return [self._file(str(each.config_path), each.package) for each in listed.defaults]
-        except (HydraException, OmegaConfBaseException, YAMLError, ValueError, RecursionError) as error:
-            reason = " ".join(str(error).split("Config search path")[0].split())
-            raise UserError(f"cannot read the config {' '.join(overrides) or config}: {reason}") from None
+        if (config, overrides) not in self._composed:
+            self._composed[config, overrides] = self._compose(config, overrides)
+        return copy.deepcopy(self._composed[config, overrides])
 
     def keys_of(self, group: str, name: Any) -> Keys:
         """What choosing that file from that group sets, without the group's name before each key."""
@@ -113,6 +109,21 @@ class Catalogue:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"folders": self.folders, "functions": self.functions}
+
+    @cached_property
+    def _composed(self) -> dict[tuple[str, tuple[str, ...]], list[ConfigFile]]:
+        """A command asks for the same file many times, and Hydra takes milliseconds over each."""
+        return {}
+
+    def _compose(self, config: str, overrides: tuple[str, ...]) -> list[ConfigFile]:
+        try:
+            parsed = OverridesParser.create().parse_overrides(list(overrides)) if overrides else []
+            with warnings.catch_warnings(action="ignore"):  # That `_self_` is left out, and so comes last.
+                listed = create_defaults_list(self._repository, config, parsed, prepend_hydra=False, skip_missing=False)
+            return [self._file(str(each.config_path), each.package) for each in listed.defaults]
+        except (HydraException, OmegaConfBaseException, YAMLError, ValueError, RecursionError) as error:
+            reason = " ".join(str(error).split("Config search path")[0].split())
+            raise UserError(f"cannot read the config {' '.join(overrides) or config}: {reason}") from None
 
     @cached_property
     def _repository(self) -> CachingConfigRepository:
