@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from cfg_guidance.errors import UserError
+from cfg_guidance.launch.leaving import as_whole_process
 from cfg_guidance.launch.outcome import Outcome, outcome_of
 from cfg_guidance.runtime import ranks
 from cfg_guidance.runtime.version import __version__
@@ -17,13 +18,15 @@ from cfg_guidance.settings.verbs import EVERY_VERB, VERBS
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is None:
+        return as_whole_process(partial(main, sys.argv[1:]))
     if sys.platform == "win32":
         return Outcome(1, "cfg needs the locks and signals of Linux. On Windows, run it inside WSL 2").report()
     from cfg_guidance.runtime import stopping  # Which Windows cannot import.
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    command: Callable[[], Outcome | None] = partial(dispatch, sys.argv[1:] if argv is None else argv)
+    command: Callable[[], Outcome | None] = partial(dispatch, argv)
     if ranks.COUNT > 1:
         from cfg_guidance.launch.watchdog import run_as_rank
 
