@@ -141,7 +141,7 @@ def _each[Result](
     """What `work` makes of each picture, or else the reason why it could not."""
     contents = ((picture, _read(picture)) for picture in islice(source.pictures(), part.start, part.stop))
     chunks = (tuple(zip(*chunk, strict=True)) for chunk in iter(lambda: list(islice(contents, CHUNK)), []))
-    if len(part) <= WORTH_PROCESSES or (cores := cpu_count()) == 1:
+    if source.is_light or len(part) <= WORTH_PROCESSES or (cores := cpu_count()) == 1:
         for pictures, chunk in chunks:
             yield from zip(pictures, _attempt(work, chunk), strict=True)
         return

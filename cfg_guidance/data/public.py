@@ -39,4 +39,5 @@ def read_digits() -> Source:
 
     digits = load_digits()
     pixels = np.round(digits.images * 255 / 16).astype(np.uint8)
-    return from_array("scikit-learn's digits", pixels, classify(digits.target.tolist(), "their targets"))
+    source = from_array("scikit-learn's digits", pixels, classify(digits.target.tolist(), "their targets"))
+    return source._replace(is_light=True)

@@ -31,6 +31,8 @@ class Source(NamedTuple):
     left_out: Sequence[str] = ()
     """Of what is inside those files."""
     squashed: bool = False
+    is_light: bool = False
+    """All its pictures take less time to convert than worker processes take to start."""
 
     @property
     def size(self) -> int:
