@@ -1,15 +1,20 @@
+import dataclasses
 import functools
+import gc
 import hashlib
 import http.server
 import shutil
 import threading
 
 import pytest
+import shortcuts
 import torch
 from helpers import SHARED_DATA, TINY, Outcome, seeded_inception_weights
 from hypothesis import HealthCheck, settings
+from torch_fidelity import FeatureExtractorInceptionV3
 
 from cfg_guidance.cli import main
+from cfg_guidance.evaluation.extractor import Features
 from cfg_guidance.evaluation.extractors import inception
 from cfg_guidance.runtime.download import Download, limit_hub_timeouts
 
@@ -32,6 +37,7 @@ def pytest_addoption(parser):
 
 def pytest_configure():
     limit_hub_timeouts()  # For the tests that ask the hub through another library.
+    gc.set_threshold(50_000)  # The libraries are millions of objects, which each full collection goes through.
 
 
 def pytest_runtest_setup(item):
@@ -47,9 +53,21 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_work():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        shortcuts.parse_our_configs_once(monkeypatch)
+        shortcuts.fit_each_classifier_once(monkeypatch)
+        shortcuts.time_plans_briefly(monkeypatch)
+        shortcuts.draw_previews_in_few_steps(monkeypatch)
+        yield
+
+
 @pytest.fixture
-def cfg(tmp_path, monkeypatch, capsys):
+def cfg(request, tmp_path, monkeypatch, capsys):
     """Runs a command line in this process, from an empty folder."""
+    if not request.node.get_closest_marker("figures"):
+        shortcuts.leave_figure_files_empty(monkeypatch)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch_home"))
 
@@ -85,6 +103,29 @@ def trained(trained_once, tmp_path):
 @pytest.fixture(scope="session")
 def inception_weights(tmp_path_factory):
     return seeded_inception_weights(tmp_path_factory.mktemp("inception") / "seeded.pth")
+
+
+@pytest.fixture
+def coarse_inception(monkeypatch):
+    """Images go through Inception at 107 px and not 299, which is an eighth of the work."""
+    monkeypatch.setattr(FeatureExtractorInceptionV3, "INPUT_IMAGE_SIZE", 107)
+
+
+@pytest.fixture
+def narrow_inception(coarse_inception, monkeypatch):
+    """Only its first 64 features are kept, since one FID of 2,048 takes seconds."""
+    load = inception.load_inception
+
+    def load_narrow(weights, device):
+        whole = load(weights, device)
+
+        def network(pixels):
+            features, logits, spatial = whole.network(pixels)
+            return Features(features[:, :64], logits, spatial)
+
+        return dataclasses.replace(whole, network=network, dimensions=64)
+
+    monkeypatch.setattr(inception, "load_inception", load_narrow)
 
 
 @pytest.fixture

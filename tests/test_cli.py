@@ -31,6 +31,7 @@ def test_train_sweep_table_in_order_and_each_says_where_it_runs(cfg):
     assert [path.name for path in Path().iterdir()] == ["runs"]
 
 
+@pytest.mark.figures
 def test_reproduce_fills_table_1_and_then_has_nothing_to_do(cfg, trained):
     line = f"reproduce {TINY} T=2 num_samples=10"
     assert "p_uncond=0.1: already trained" in cfg(line).out

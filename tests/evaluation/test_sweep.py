@@ -34,7 +34,7 @@ class Images(torch.utils.data.Dataset):
         return self.images[i]
 
 
-def test_fid_and_is_equal_torch_fidelitys(inception_weights):
+def test_fid_and_is_equal_torch_fidelitys(inception_weights, coarse_inception):
     samples, real = textures(32, 16, seed=1), textures(24, 16, seed=2)
     theirs = torch_fidelity.calculate_metrics(
         input1=Images(samples),
@@ -145,8 +145,7 @@ def test_a_model_that_never_dropped_a_label_is_not_guided(cfg, trained):
 
 
 def test_guidance_trades_fid_for_is_on_real_digits(cfg):
-    small = "model.channels=16 model.head_channels=16 train.learning_rate=4e-3"
-    cfg(f"train {small} train.steps=600 train.preview_every=0 precision=fp32")
+    cfg("train train.steps=400 train.preview_every=0 precision=fp32")
     assert float(cfg("sweep w=0.1,4 T=16 num_samples=300").out.split("classifier: ")[1].split("%")[0]) > 95
     cfg("table")
     weak, strong = table_rows()
@@ -154,7 +153,7 @@ def test_guidance_trades_fid_for_is_on_real_digits(cfg):
     assert 5 < float(weak["is"]) < float(strong["is"])
 
 
-def test_standard_weights_download_once_and_give_an_unlabelled_score(cfg, served_weights):
+def test_standard_weights_download_once_and_give_an_unlabelled_score(cfg, served_weights, narrow_inception):
     write_classes("images", each=2)
     cfg(f"train {TINY} experiment=digits data.path=images extractor=inception T=2 num_samples=2")
     assert "Downloading" in cfg("sweep w=1").out

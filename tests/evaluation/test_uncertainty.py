@@ -9,6 +9,7 @@ from helpers import gaussian_of
 
 from cfg_guidance.evaluation.extractor import Measured
 from cfg_guidance.evaluation.scoring import Comparison
+from cfg_guidance.evaluation.statistics import frechet_distance, split_score
 from cfg_guidance.reporting.estimates import Estimate
 from cfg_guidance.sampling.class_shares import sample_labels
 
@@ -39,10 +40,14 @@ def scored(seed, guidance, **options):
 @pytest.mark.parametrize("balanced", [True, False])
 @pytest.mark.parametrize("guidance", [0.15, 1])
 def test_intervals_cover_the_expected_score(guidance, balanced):
-    repeats = [scored(seed, guidance, balanced=balanced)[0] for seed in range(2 * REPEATS)]
-    for metric in ("fid", "inception_score"):
-        truth = np.mean([getattr(scores, metric) for scores in repeats[REPEATS:]])
-        hits = [abs(getattr(each, metric) - truth) <= getattr(each, f"{metric}_margin") for each in repeats[:REPEATS]]
+    repeats = [scored(seed, guidance, balanced=balanced)[0] for seed in range(REPEATS)]
+    others = [draw(seed, guidance, balanced=balanced)[0] for seed in range(REPEATS, 2 * REPEATS)]
+    truths = {
+        "fid": np.mean([frechet_distance(each.gaussian, REFERENCE.measured.gaussian) for each in others]),
+        "inception_score": np.mean([split_score(each.logits) for each in others]),
+    }
+    for metric, truth in truths.items():
+        hits = [abs(getattr(each, metric) - truth) <= getattr(each, f"{metric}_margin") for each in repeats]
         print(f"{metric}: {np.mean(hits):.1%} covered")
         assert 0.90 <= np.mean(hits) <= 0.99
 
@@ -62,9 +67,13 @@ def test_too_few_samples_get_no_inception_score_and_a_reason(count):
 
 
 def test_shared_noise_tells_apart_cells_whose_own_intervals_overlap():
+    def fid_alone(seed, guidance):
+        samples, labels = draw(seed, guidance)
+        return Comparison(samples._replace(logits=None), labels, REFERENCE).standard()
+
     differences, errors = [], []
     for seed in range(100):
-        (weak, weak_residuals), (strong, strong_residuals) = scored(seed, 0.5), scored(seed, 0.51)
+        (weak, weak_residuals), (strong, strong_residuals) = fid_alone(seed, 0.5), fid_alone(seed, 0.51)
         differences.append(strong.fid - weak.fid)
         errors.append(np.linalg.norm(strong_residuals["fid"] - weak_residuals["fid"]))
     assert np.mean(errors) == pytest.approx(np.std(differences), rel=0.2)

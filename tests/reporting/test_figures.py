@@ -306,6 +306,7 @@ def test_cfg_sample_names_each_w_and_class(cfg, run):
     assert Image.open("x.png").info["Software"] == "cfg-guidance"
 
 
+@pytest.mark.figures
 def test_the_files_have_truetype_fonts_and_their_data_whatever_the_users_style(cfg):
     for w, fid in [(0, 3.25), (1, 2.5)]:
         write_cell(w, fid, 5 + w, extractor=OTHER)
@@ -324,6 +325,7 @@ def test_the_files_have_truetype_fonts_and_their_data_whatever_the_users_style(c
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+@pytest.mark.figures
 def test_the_figures_and_tables_go_unedited_into_a_two_column_article(cfg, released):
     write_curve(np.random.default_rng(0), name="other", data={"source": r"50% $x$ \bad & #1_é猫"})
     cfg("table name=digits")

@@ -18,6 +18,7 @@ from cfg_guidance.reporting.summary import summarise
 from cfg_guidance.store.cells import Cell
 from cfg_guidance.store.records import LoneModel
 
+pytestmark = pytest.mark.figures
 LAPTOP = {"width": 1366, "height": 700, "deviceScaleFactor": 1, "mobile": False}
 PHONE = {"width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": True}
 NAME = r"<img src=x onerror=document.title=1>{{7*7}} 50% $x$ \bad & #1_é猫"

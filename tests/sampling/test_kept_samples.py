@@ -58,18 +58,16 @@ def test_a_sweep_goes_on_from_a_searchs_samples(cfg, trained, drawn):
     assert sorted(drawn) == sorted(2 * list(range(512)))
 
 
-def test_samples_that_are_not_to_be_kept_go_and_the_plan_prices_both_ways(cfg, trained, monkeypatch):
-    monkeypatch.setattr("cfg_guidance.workflows.planning.throughput.TIMED_SECONDS", 0)
+def test_samples_that_are_not_to_be_kept_go_and_the_plan_prices_both_ways(cfg, trained):
     cfg("sweep w=1 keep_samples=false")
     cfg("search w=0,1 T=2 num_samples=512 keep_samples=false")
     assert not [*trained.glob("drawn/*"), *trained.glob("shards/*")]
     cfg("sweep w=2")
     cfg("sweep w=2 num_samples=60 keep_samples=false")
     assert [items_saved(folder) for folder in trained.glob("drawn/*")] == [20]
+    plan = "plan p_uncond=0.1 num_samples=50000 sample_batch=100 compile=false"
     kept, unkept = (
-        float(
-            re.search(r"Sweep p_uncond=0.1 .* ([\d.]+) MB", cfg(f"plan p_uncond=0.1 num_samples=50000 {keys}").out)[1]
-        )
+        float(re.search(r"Sweep p_uncond=0.1 .* ([\d.]+) MB", cfg(f"{plan} {keys}").out)[1])
         for keys in ("", "keep_samples=false")
     )
     assert kept - unkept == pytest.approx((14 - 2) * 50_000 * 64 / 1e6, abs=0.2)

@@ -124,6 +124,7 @@ def test_a_failed_write_leaves_the_old_files_whole():
     assert snapshot("out") == before
 
 
+@pytest.mark.figures
 def test_a_report_keeps_the_users_figures_and_names_no_path(cfg, tmp_path):
     write_cell(0, 3, 5)
     Path("runs/digits/fid_vs_is_2024.pdf").write_text("mine")

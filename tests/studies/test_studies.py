@@ -111,6 +111,7 @@ def test_a_copy_is_found_even_mirrored_and_an_image_is_not_its_own_neighbour(tmp
     assert found[0] == 3
 
 
+@pytest.mark.figures
 def test_the_studies_of_a_run_are_kept_like_cells_and_reach_the_report(cfg, trained):
     line = "analyze study=gradient,implicit,likelihood,price w=0,2 T=2"
     cfg(f"train {TINY} network=classifier")

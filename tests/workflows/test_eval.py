@@ -17,8 +17,7 @@ from transformers import BitImageProcessor, Dinov2Model
 
 from cfg_guidance.errors import UserError
 from cfg_guidance.evaluation.extractor import ExtractorContext
-from cfg_guidance.evaluation.extractors import classifier, dinov2
-from cfg_guidance.evaluation.extractors.inception import load_inception
+from cfg_guidance.evaluation.extractors import classifier, dinov2, inception
 from cfg_guidance.evaluation.statistics import frechet_distance
 from cfg_guidance.evaluation.statistics_file import StatisticsFile
 
@@ -56,8 +55,8 @@ def test_an_exported_cell_scores_as_the_sweep_did_in_any_order(cfg, trained):
     assert abs(ordered["is"] - same["is"]) < same["is_margin"]
 
 
-def test_adms_reference_gives_its_statistics_and_its_images_serve_only_precision(cfg, served_weights):
-    extractor = load_inception(served_weights, CPU)
+def test_adms_reference_gives_its_statistics_and_its_images_serve_only_precision(cfg, served_weights, narrow_inception):
+    extractor = inception.load_inception(served_weights, CPU)
     samples, whole_set = textures(6, 16, seed=1), extractor.measure([textures(8, 16, seed=2)])
     statistics = {key: value.numpy() for key, value in whole_set.tensors().items() if key != "pooled"}
     np.savez("VIRTUAL_set.npz", arr_0=nhwc(samples), **statistics)
@@ -89,7 +88,7 @@ def test_sfid_takes_seven_channels_of_mixed_6d_with_channels_last(inception_weig
     theirs(image)
     expected = [blocks[0][0, c, y, x] for y in range(17) for x in range(17) for c in range(7)]
     assert torch.allclose(
-        load_inception(inception_weights, CPU).network(image).spatial[0], torch.stack(expected), atol=1e-3
+        inception.load_inception(inception_weights, CPU).network(image).spatial[0], torch.stack(expected), atol=1e-3
     )
 
 

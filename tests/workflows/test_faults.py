@@ -12,10 +12,11 @@ from types import SimpleNamespace
 import chaos
 import pytest
 import torch
-from helpers import TINY, snapshot, table_rows, write_classes
+from helpers import TINY, snapshot, write_classes
 from processes import contents, finish, start
 from safetensors.torch import load_file, save_file
 
+import cfg_guidance
 from cfg_guidance.cli import main
 from cfg_guidance.errors import UserError
 from cfg_guidance.sampling import generator
@@ -46,9 +47,8 @@ def stop_sweep_in_third_shard(monkeypatch, line=SWEEP):
         assert main(line.split()) == 143
 
 
-def fid(cfg):
-    cfg("table")
-    return [row["fid"] for row in table_rows()]
+def fid():
+    return [row["fid"] for row in cfg_guidance.results("runs/digits")]
 
 
 def flip_last_byte(path):
@@ -58,7 +58,7 @@ def flip_last_byte(path):
 
 
 def test_a_short_campaign_of_kills_changes_nothing(tmp_path):
-    assert chaos.campaign(tmp_path, kills=7, seed=0).total() == 7
+    assert chaos.campaign(tmp_path, kills=7, seed=0, overrides=["T=2"]).total() == 7
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"])
@@ -83,14 +83,14 @@ def test_only_a_second_ctrl_c_stops_without_saving(cfg, monkeypatch, number, sav
 
 def test_a_stopped_cell_keeps_its_shards_even_for_another_batch_size(cfg, trained, monkeypatch):
     cfg(SWEEP)
-    unbroken = fid(cfg)
+    unbroken = fid()
     for folder in ("cells", "drawn"):
         shutil.rmtree(trained / folder)
     stop_sweep_in_third_shard(monkeypatch)
     drawn = before_each(monkeypatch, generator, "draw", lambda *_: None)
     cfg("sweep w=1 sample_batch=20")
     assert [arguments[4] for arguments in drawn] == [range(10, 15), range(15, 20)]
-    assert fid(cfg) == unbroken
+    assert fid() == unbroken
     assert not list(trained.glob("shards/*"))
 
 
@@ -109,7 +109,7 @@ def test_a_stopped_sample_keeps_its_shards_and_the_old_file(cfg, trained, monkey
 @pytest.mark.parametrize("damage", ["cut", "empty", "bit", "saved again", "another's"])
 def test_a_damaged_shard_is_drawn_again(cfg, trained, monkeypatch, damage):
     cfg(SWEEP)
-    unbroken = fid(cfg)
+    unbroken = fid()
     for folder in ("cells", "drawn"):
         shutil.rmtree(trained / folder)
     stop_sweep_in_third_shard(monkeypatch)
@@ -122,7 +122,7 @@ def test_a_damaged_shard_is_drawn_again(cfg, trained, monkeypatch, damage):
         "another's": lambda: shutil.copy(other, shard),
     }[damage]()
     assert f"{shard} is damaged" in cfg(SWEEP).out
-    assert fid(cfg) == unbroken
+    assert fid() == unbroken
 
 
 @pytest.mark.parametrize("file", ["references/*all.safetensors", "classifiers/*.safetensors", "images/*/pixels.u8"])

@@ -29,8 +29,8 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.models import fetching
 from cfg_guidance.reporting.grids import labelled
 from cfg_guidance.runtime.download import Download, fetch
+from cfg_guidance.studies import tilt
 from cfg_guidance.workflows.parts import opener_of
-from cfg_guidance.workflows.planning import throughput
 
 GUIDER = "guide=uncond.pkl w=1 guidance=diffusers guidance.guider"
 
@@ -45,12 +45,7 @@ def edm2(cfg):
     return write_family("edm2")
 
 
-@pytest.fixture
-def quick_plans(monkeypatch):
-    monkeypatch.setattr(throughput, "TIMED_SECONDS", 0)
-
-
-def test_a_file_and_a_reference_make_a_table(cfg, family, quick_plans):
+def test_a_file_and_a_reference_make_a_table(cfg, family):
     assert "2 cells" in cfg(f"plan {family} {QUICK} w=0,1").out
     cfg(f"sweep {family} {QUICK} w=0,1")
     said = cfg(f"reproduce {family} {QUICK} w=0,1").out
@@ -86,7 +81,8 @@ def test_the_studies_need_no_training_data(cfg, family):
     cfg("table name=model")
 
 
-def test_the_price_is_relative_to_no_guidance_where_there_is_no_data(cfg, edm2, tiny_dinov2):
+def test_the_price_is_relative_to_no_guidance_where_there_is_no_data(cfg, edm2, tiny_dinov2, monkeypatch):
+    monkeypatch.setattr(tilt, "SAMPLES_A_CLASS", 20)  # That study runs too, and is not the point.
     extractor = f"extractor=dinov2 extractor.weights={tiny_dinov2}"
     said = cfg(f"analyze checkpoint=model.pkl guidance=icg w=0,2 T=2 num_samples=8 {extractor}").out
     (study,) = Path("runs/model/studies").glob("price_*.json")
@@ -258,6 +254,7 @@ def test_latents_are_never_clipped_nor_decoded_by_another_kind(cfg, keys, cause)
     assert cause in cfg(f"sweep {write_family('dit')} {QUICK} {keys}", fails=True).err
 
 
+@pytest.mark.usefixtures("coarse_inception")
 def test_a_preset_downloads_its_files_and_shows_the_published_figure(cfg, edm2, server, served_weights, monkeypatch):
     folder, url = server
     preset = yaml.safe_load(
@@ -309,9 +306,9 @@ def test_a_preset_is_known_without_a_download(cfg, preset, millions, gigaflop):
     assert not Path("torch_home").exists()
 
 
-def test_edm2s_statistics_score_as_the_same_in_an_npz_do(cfg, edm2, served_weights, tiny_dinov2):
-    mean, covariance = np.full(2048, 0.3), 0.1 * np.eye(2048)
-    write_edm2_reference(Path("img8.pkl"), fid=(mean, covariance), fd_dinov2=(mean[:1024], covariance[:1024, :1024]))
+def test_edm2s_statistics_score_as_the_same_in_an_npz_do(cfg, edm2, served_weights, narrow_inception, tiny_dinov2):
+    mean, covariance = np.full(64, 0.3), 0.1 * np.eye(64)
+    write_edm2_reference(Path("img8.pkl"), fid=(mean, covariance), fd_dinov2=(np.zeros(1024), np.eye(1024)))
     np.savez("same.npz", mu=mean, sigma=covariance)
     fids = []
     for reference in ("img8.pkl", "same.npz"):

@@ -8,14 +8,8 @@ from helpers import TINY, snapshot, write_classes
 from test_faults import stop_sweep_in_third_shard
 
 from cfg_guidance.networks.unet import UNet
-from cfg_guidance.workflows.planning import throughput
 
 SMALL = f"{TINY} T=4 num_samples=20 w=0,1"
-
-
-@pytest.fixture(autouse=True)
-def brief(monkeypatch):
-    monkeypatch.setattr(throughput, "TIMED_SECONDS", 0)
 
 
 def rows(output):
@@ -23,6 +17,7 @@ def rows(output):
     return {name: values for name, *values in lines}
 
 
+@pytest.mark.figures
 def test_a_plan_does_no_work_and_counts_the_passes_and_disk_of_the_real_run(cfg, monkeypatch):
     write_classes("images")
     line = f"{SMALL} experiment=digits data.path=images"
