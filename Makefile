@@ -3,8 +3,11 @@ PYTHON ?= python$(file < .python-version)
 BIN ?= .venv/bin/
 INSTALLED = $(if $(BIN),.venv/.installed)
 CHOICE = $(if $(EXPERIMENT),experiment=$(EXPERIMENT)) $(ARGS)
+# Bytecode is kept, since the tests start a hundred processes that would each compile the package.
+PYTEST = PYTHONDONTWRITEBYTECODE= CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
+	$(BIN)python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: install reproduce table test lint bench bench-public bench-data bench-runs bench-verbs chaos gpu-check slurm-check
+.PHONY: install reproduce table test test-quick lint bench bench-public bench-data bench-runs bench-verbs chaos gpu-check slurm-check
 
 install: $(INSTALLED)
 
@@ -20,7 +23,10 @@ table: $(INSTALLED)
 	@$(BIN)cfg table $(CHOICE)
 
 test: $(INSTALLED)
-	PYTHONDONTWRITEBYTECODE= CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(PYTEST)
+
+test-quick: $(INSTALLED)
+	$(PYTEST) -m "quick and not gpu and not slurm"
 
 lint: $(INSTALLED)
 	$(BIN)ruff check .

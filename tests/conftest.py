@@ -40,6 +40,14 @@ def pytest_configure():
     gc.set_threshold(50_000)  # The libraries are millions of objects, which each full collection goes through.
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
+def pytest_collection_modifyitems(items):
+    """The tests that run no command are quick unless they say otherwise."""
+    for item in items:
+        if "cfg" not in item.fixturenames and not item.get_closest_marker("slow"):
+            item.add_marker("quick")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("shared_data") and not SHARED_DATA.is_dir():
         pytest.skip("set SHARED_DATA to the folder of the original code's outputs")

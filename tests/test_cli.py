@@ -18,6 +18,7 @@ from cfg_guidance.settings.verbs import EVERY_VERB, VERBS
 PAPER_W = [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 2, 3, 4]
 
 
+@pytest.mark.quick
 def test_train_sweep_table_in_order_and_each_says_where_it_runs(cfg):
     lines = [f"train p_uncond=0.1 {TINY} T=4 num_samples=20", "sweep w=0.1,0.3,1,4", "table"]
     for line in lines:
@@ -49,6 +50,7 @@ def test_a_quick_try_of_reproduce_does_not_shape_the_next(cfg, trained):
     assert [row["T"] for row in table_rows()] == ["2", "4"]  # Which `train` was given.
 
 
+@pytest.mark.quick
 def test_reproduce_fills_table_2_from_one_model(cfg, trained):
     cfg(f"reproduce {TINY} table=table2 table.values=[2,3] w=0,1 num_samples=10")
     assert [(row["p_uncond"], row["T"], row["nfe"]) for row in table_rows()] == [
@@ -226,6 +228,7 @@ def test_a_list_on_any_other_key_is_a_job_for_each_value():
 
 
 @given(st.text("aé日 =,:'\"\\[](){}#@%-1.", min_size=1, max_size=12))
+@pytest.mark.slow
 def test_a_path_arrives_as_it_was_typed(name):
     assert all_settings([f"data.path=/data/x{name}"])[0].data.path == Path(f"/data/x{name}")
 
@@ -252,6 +255,7 @@ def test_config_dir_adds_an_experiment(cfg):
     assert "add the --config-dir" in cfg("sweep experiment=short runs_dir=other", fails=True).err
 
 
+@pytest.mark.quick
 def test_a_lone_checkpoint_samples_as_its_run_does(cfg, trained):
     cfg("sample w=0,1 num_samples=9 classes=3,7 out=run.png")
     Path(trained / "checkpoints/step_00000006.safetensors").rename("lone.safetensors")

@@ -26,6 +26,7 @@ def test_the_manuals_page_runs_as_it_is_written(trained):
     exec(compile("\n".join(blocks), "/notebook/cell.py", "exec"), {"__name__": "__main__"})
 
 
+@pytest.mark.quick
 def test_results_have_the_columns_and_values_of_the_csv():
     cfg_guidance.sweep(w=np.array([0, 1]), guidance=["cfg", "schedule"], interval=(-9, 9))
     cfg_guidance.table()

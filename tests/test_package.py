@@ -12,6 +12,7 @@ import pytest
 from helpers import EXAMPLES, ROOT, TINY, table_rows
 from processes import RUN, contents, finish, wait_for
 
+pytestmark = pytest.mark.slow
 QUICK = "p_uncond=0.1 w=1 T=3 num_samples=20"
 OWN_MODEL = "model=transformer model.width=16 model.depth=1 train.batch_size=8 train.warmup=2 device=cpu"
 

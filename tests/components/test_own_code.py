@@ -203,6 +203,7 @@ def test_a_stored_file_never_causes_an_import(cfg, trained):
     assert not Path("imported").exists()
 
 
+@pytest.mark.quick
 def test_a_cfg_folder_in_the_working_directory_needs_no_flag(cfg, own):
     Path("mine").rename("cfg")
     assert ", own, " in cfg("sweep guidance=own w=1").out

@@ -41,6 +41,7 @@ def test_sigma_keeps_its_digits_in_fp32():
 
 @pytest.mark.parametrize("w", [0, 1, 2])
 @pytest.mark.parametrize("sampler", ["ancestral", "ddim"])
+@pytest.mark.slow
 def test_variance_on_exact_scores_meets_the_closed_form(sampler, w):
     """Bradley & Nakkiran, arXiv 2408.09000."""
     s = 1 + w

@@ -35,6 +35,7 @@ def test_values_that_cannot_be_told_apart_are_named_and_the_budget_holds():
         assert sum(standing.samples for standing in result.standings.values()) <= 250 * len(ws)
 
 
+@pytest.mark.quick
 def test_a_search_is_kept_and_leaves_no_shards(cfg, trained):
     line = "search w=0,1,50 T=2 num_samples=512"
     first = cfg(line).out

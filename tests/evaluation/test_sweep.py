@@ -34,6 +34,7 @@ class Images(torch.utils.data.Dataset):
         return self.images[i]
 
 
+@pytest.mark.slow
 def test_fid_and_is_equal_torch_fidelitys(inception_weights, coarse_inception):
     samples, real = textures(32, 16, seed=1), textures(24, 16, seed=2)
     theirs = torch_fidelity.calculate_metrics(
@@ -178,6 +179,7 @@ def test_weights_that_cannot_be_had_stop_the_command_first(cfg, trained, served_
     assert not Path("runs/new").exists()
 
 
+@pytest.mark.slow
 def test_other_weights_are_labelled_and_greyscale_is_accepted(inception_weights, tmp_path):
     save_file(torch.load(inception_weights), tmp_path / "other.safetensors")
     extractor = inception.load_inception(tmp_path / "other.safetensors", CPU)

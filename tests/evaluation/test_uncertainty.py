@@ -39,6 +39,7 @@ def scored(seed, guidance, **options):
 
 @pytest.mark.parametrize("balanced", [True, False])
 @pytest.mark.parametrize("guidance", [0.15, 1])
+@pytest.mark.slow
 def test_intervals_cover_the_expected_score(guidance, balanced):
     repeats = [scored(seed, guidance, balanced=balanced)[0] for seed in range(REPEATS)]
     others = [draw(seed, guidance, balanced=balanced)[0] for seed in range(REPEATS, 2 * REPEATS)]
@@ -52,6 +53,7 @@ def test_intervals_cover_the_expected_score(guidance, balanced):
         assert 0.90 <= np.mean(hits) <= 0.99
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_expected_score_with_the_shares_of_unequal_classes():
     shares = [40, 20, 10, 10, 5, 5, 4, 3, 2, 1]
     draws = (draw(seed, 1, labels=sample_labels(N, shares, seed).numpy()) for seed in range(REPEATS))

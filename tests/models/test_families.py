@@ -210,6 +210,7 @@ def test_edm2s_latents_are_of_images_from_0_to_1():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_the_real_autoencoder_round_trips_images_as_diffusers_own_does():
     try:
         vae = diffusers.AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-ema")

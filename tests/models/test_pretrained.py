@@ -149,6 +149,7 @@ def test_adms_model_and_classifier_are_scored_as_they_are(cfg, trained):
     assert "should be a noisy classifier" in cfg("sweep name=adm guidance=classifier guide=model.pt", fails=True).err
 
 
+@pytest.mark.quick
 def test_an_export_loads_in_diffusers_and_comes_back(cfg):
     cfg(f"train {WIDE} train.steps=3 train.warmup=0 train.learning_rate=0.01")
     cfg("export out=exported")

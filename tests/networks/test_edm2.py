@@ -197,6 +197,7 @@ def test_a_cpu_uses_winograds_convolution_only_when_frozen_and_at_even_sizes(tmp
     assert relative_error(fast(*fast.example(3)), exact(*exact.example(3))) < 0.03
 
 
+@pytest.mark.slow
 def test_the_blocks_that_a_gpu_compiles_have_no_graph_breaks(monkeypatch):
     with torch.device("meta"):
         network = Edm2UNet((3, 8, 8), 4, **SIZES | {"dropout": 0.1})

@@ -80,6 +80,7 @@ def test_bf16_is_within_rounding_with_an_fp32_head_and_freezing_changes_nothing(
 
 
 @pytest.mark.parametrize("line", ["", "experiment=fashion_mnist"])
+@pytest.mark.slow
 def test_the_compiled_bf16_network_is_within_rounding_of_diffusers_in_fp32(line):
     recipe = recipe_for(line)
     fast, peer = perturb(network_of(recipe)).place(CPU, bf16=True), peer_of(recipe)
@@ -129,6 +130,7 @@ def test_the_norm_keeps_its_digits_beside_a_large_mean(groups):
     assert torch.allclose(ours.double(), F.group_norm(x.double().mT, 4).mT, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_blocks_that_a_gpu_compiles_have_no_graph_breaks():
     recipe, meta = recipe_for("model.dropout=0.1"), torch.device("meta")
     network = network_of(recipe).place(meta, bf16=False)

@@ -109,6 +109,7 @@ def test_wide_intervals_or_none_decide_nothing(error, remedy):
 
 
 @pytest.mark.parametrize("cells", [[], [0], [0, 0.3, 1]])
+@pytest.mark.slow
 def test_every_undecided_claim_names_commands_that_parse(cells):
     for w in cells:
         write_cell(w, 1, 1)
@@ -154,6 +155,7 @@ def test_one_round_of_the_offered_commands_settles_the_claim_about_classifiers(c
 
 
 @pytest.mark.parametrize("claim", [SMALL_W, IS_RISES, HALF, STEPS])
+@pytest.mark.slow
 def test_one_round_of_the_offered_commands_settles_each_other_claim(claim):
     def score(w, keys):
         return 5 + abs(w - 0.1) + (keys["p_uncond"] == "0.5") + (keys["T"] == "128"), 5 + w, 2

@@ -71,6 +71,7 @@ def test_shared_sampling_noise_does_not_shrink_with_more_trainings(scored):
 
 
 @pytest.mark.parametrize(("trainings", "training_sd"), [(2, 0.3), (3, 0.02), (3, 0.2), (3, 2), (8, 0.3)])
+@pytest.mark.slow
 def test_intervals_cover_the_truth(scored, trainings, training_sd):
     """The samples of a score have noise that all runs share, and noise of their own. Both means are truly 0."""
     random, hits = np.random.default_rng(trainings), []

@@ -179,6 +179,7 @@ def test_the_crowded_curves_of_digits_can_be_read():
     assert labels >= {"w = 0", "w = 0.1", "w = 4"}
 
 
+@pytest.mark.slow
 def test_real_results_and_studies_can_be_read(released):
     drawings = drawings_of()
     assert_legible(drawings)
@@ -186,6 +187,7 @@ def test_real_results_and_studies_can_be_read(released):
     assert {"fid_vs_is", "training", "study_tilt", "study_gradient", "study_price", "study_price_images"} <= names
 
 
+@pytest.mark.slow
 def test_of_many_curves_the_best_are_drawn_and_all_are_in_the_data():
     for number in range(3, 13):
         for w in (0, 1):

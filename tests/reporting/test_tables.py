@@ -12,6 +12,7 @@ def written(kind, name="digits"):
     return Path("runs", name, f"table.{kind}").read_text(encoding="utf-8")
 
 
+@pytest.mark.quick
 def test_only_what_was_measured_is_shown_and_each_columns_best_is_bold(cfg):
     write_cell(0.1, 1.23456789012345, 5)
     write_cell(0.1, 2, 6, "p_uncond=0.5")

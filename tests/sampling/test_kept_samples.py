@@ -74,6 +74,7 @@ def test_samples_that_are_not_to_be_kept_go_and_the_plan_prices_both_ways(cfg, t
 
 
 @given(asked=st.lists(st.tuples(st.integers(1, 60), st.integers(1, 25)), min_size=1, max_size=4))
+@pytest.mark.slow
 def test_shards_of_any_totals_and_sizes_hold_each_item_once(tmp_path_factory, asked):
     folder, computed = tmp_path_factory.mktemp("shards"), []
 

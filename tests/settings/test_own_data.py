@@ -75,6 +75,7 @@ def test_the_choice_follows_the_machine_the_images_and_the_users_keys(monkeypatc
 
 
 @given(st.integers(1, 300), st.booleans(), st.sampled_from(["cpu", "cuda"]))
+@pytest.mark.slow
 def test_the_network_fits_images_of_any_size(monkeypatch, side, is_typed, device):
     typed = f"data.resolution={side}" if is_typed else ""
     settings = chosen_for(monkeypatch, f"device={device} {typed}", side=side)
@@ -114,6 +115,7 @@ def test_the_folder_is_named_for_the_images(path, name):
     assert own_data.folder_name_for(Path("/here", path)) == name
 
 
+@pytest.mark.slow
 def test_the_scoring_classifier_of_a_small_set_learns_its_classes():
     for name, colour in [("red", (180, 60, 60)), ("blue", (60, 60, 180))]:
         Path("photos", name).mkdir(parents=True)

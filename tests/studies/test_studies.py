@@ -25,6 +25,7 @@ def images_of_the_mixture(count):
     return MIXTURE.means[c] + MIXTURE.variances[c, None].sqrt() * noise_for(count, seed=1).normal(4), c
 
 
+@pytest.mark.slow
 def test_guided_samples_are_not_the_tilted_density_but_meet_the_closed_forms(monkeypatch):
     monkeypatch.setattr(tilt, "SAMPLES_A_CLASS", 1000)
     monkeypatch.setattr(tilt, "DIRECTIONS", 4)

@@ -59,6 +59,7 @@ def test_three_and_three_steps_equal_six_bit_for_bit(cfg, precision):
     assert checkpoint().read_bytes() == checkpoint("whole").read_bytes()
 
 
+@pytest.mark.quick
 def test_the_same_command_resumes_after_an_interruption(cfg, monkeypatch):
     line = f"train {NOISY} train.checkpoint_minutes=0"
     cfg(f"{line} name=whole")
@@ -259,6 +260,7 @@ class OneDevice(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
+@pytest.mark.slow
 def test_no_tensor_is_left_on_the_cpu_in_a_training_or_sampling_step(monkeypatch):
     meta = torch.device("meta")
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_: None)

@@ -61,6 +61,7 @@ def test_it_deletes_only_when_told_to_and_every_result_stands(cfg, run):
     assert contents(run) == contents(Run(Path("runs/whole/p_uncond_0.1")))
 
 
+@pytest.mark.quick
 def test_keys_choose_the_kinds_and_the_folders(cfg, run):
     cfg("sweep w=1")
     shutil.copytree(run.folder, other := Path("runs/other/p_uncond_0.1"))

@@ -37,6 +37,7 @@ def nhwc(images):
     return np.ascontiguousarray(np.asarray(images).transpose(0, 2, 3, 1))
 
 
+@pytest.mark.quick
 def test_an_exported_cell_scores_as_the_sweep_did_in_any_order(cfg, trained):
     cfg("sweep w=1 num_samples=700")
     cfg("table")
@@ -79,6 +80,7 @@ def test_adms_reference_gives_its_statistics_and_its_images_serve_only_precision
     assert "Departure: the reference's resize recipe is adm, the data's area." in output
 
 
+@pytest.mark.slow
 def test_sfid_takes_seven_channels_of_mixed_6d_with_channels_last(inception_weights):
     from torch_fidelity import FeatureExtractorInceptionV3
 
@@ -199,6 +201,7 @@ def test_a_mirror_is_reached_with_the_timeout_that_mirrors_advise(server, tmp_pa
     assert "HEAD /nobody/nothing/" in capsys.readouterr().err  # The server's log.
 
 
+@pytest.mark.slow
 def test_real_dinov2_ranks_damage_to_real_photographs():
     try:
         extractor = dinov2.load_dinov2("facebook/dinov2-small", CPU)

@@ -57,6 +57,7 @@ def flip_last_byte(path):
     path.write_bytes(data)
 
 
+@pytest.mark.slow
 def test_a_short_campaign_of_kills_changes_nothing(tmp_path):
     assert chaos.campaign(tmp_path, kills=7, seed=0, overrides=["T=2"]).total() == 7
 

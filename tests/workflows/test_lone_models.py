@@ -169,6 +169,7 @@ def test_a_scheduler_says_whether_to_clip_and_on_how_many_steps(cfg, scheduler, 
     assert set(model.spacing.levels(T).tolist()) <= set(model.spacing.logsnrs)
 
 
+@pytest.mark.quick
 def test_the_cost_counts_the_smaller_guide_for_what_it_is(cfg, edm2):
     cfg(f"reproduce {edm2} {QUICK} w=1")
     (row,) = table_rows("model")

@@ -33,6 +33,7 @@ def test_a_plan_does_no_work_and_counts_the_passes_and_disk_of_the_real_run(cfg,
     assert "The table is complete" in cfg(f"plan {line}").out
 
 
+@pytest.mark.quick
 def test_a_plan_knows_what_is_done_down_to_the_shard(cfg, trained, monkeypatch):
     cfg(f"train {TINY} p_uncond=0.2 train.steps=2")
     cfg("sweep p_uncond=0.1 w=0")

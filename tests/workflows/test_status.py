@@ -35,6 +35,7 @@ def ask_for(run, steps):
     record.model_copy(update={"final_steps": [*record.final_steps, steps], "commands": commands}).write(run.record_path)
 
 
+@pytest.mark.quick
 def test_it_counts_what_is_there_and_writes_nothing(cfg, trained):
     cfg("sweep w=0,1")
     before = {path: path.stat().st_mtime_ns for path in Path().rglob("*")}
