@@ -138,9 +138,10 @@ def test_adms_model_and_classifier_are_scored_as_they_are(cfg, trained):
     cfg(f"sample checkpoint=model.pt {flags} guidance=classifier guide=classifier.pt T=3 num_samples=2")
 
     start = f"train name=adm init=model.pt {flags} train.steps=0"
-    assert "Add model.attention=[4] model.head_channels=16" in cfg(start, fails=True).err
-    assert "use p_uncond=0" in cfg(f"{start} {WIDE}", fails=True).err
-    cfg(f"{start} {WIDE} p_uncond=0")
+    assert "Add model.channels=32 model.attention=[4] model.groups=32" in cfg(start, fails=True).err
+    assert "Add model.groups=32" in cfg(f"{start} {WIDE}", fails=True).err
+    assert "use p_uncond=0" in cfg(f"{start} {WIDE} model.groups=32", fails=True).err
+    cfg(f"{start} {WIDE} model.groups=32 p_uncond=0")
     stored, given = opened("runs/adm/p_uncond_0"), opened("model.pt", flags=settings_for(flags).adm)
     assert torch.equal(predictor_of(stored)(Z, LOGSNR, C), predictor_of(given)(Z, LOGSNR, C))
     cfg("sweep name=adm guidance=classifier guide=classifier.pt w=0,1 T=3 num_samples=10")
@@ -151,7 +152,7 @@ def test_adms_model_and_classifier_are_scored_as_they_are(cfg, trained):
 
 @pytest.mark.quick
 def test_an_export_loads_in_diffusers_and_comes_back(cfg):
-    cfg(f"train {WIDE} train.steps=3 train.warmup=0 train.learning_rate=0.01")
+    cfg(f"train {WIDE} model.groups=4 train.steps=3 train.warmup=0 train.learning_rate=0.01")
     cfg("export out=exported")
     ours, theirs = opened("runs/digits/p_uncond_0.1"), UNet2DModel.from_pretrained("exported")
     eps = predictor_of(ours)(Z, LOGSNR, C)

@@ -85,7 +85,7 @@ def test_folders_are_compared_beside_them_and_no_folder_of_runs_is_touched(cfg):
     assert sorted(row["folder"] for row in table_rows("a_vs_b_compared")) == ["a", "b"]
     assert rows(markdown("a", "b")["a-vs-b-scores"])[1::2] == [
         "b: train.learning_rate=0.001, train.steps=500",
-        "a: train.learning_rate=0.002, train.steps=1000",
+        "a: train.learning_rate=0.02, train.steps=1000",
     ]
     assert contents("b", "a").name == "b_vs_a"
     assert contents("a_vs_b_compared") is None
