@@ -53,7 +53,7 @@ def jpegs(size):
     """Windows on scikit-learn's two photographs."""
     random, photos = np.random.default_rng(0), Path(find_spec("sklearn").origin).parent / "datasets/images"
     for i in range(50):
-        left, top = random.integers(0, 140), random.integers(0, 50)
+        left, top = int(random.integers(0, 140)), int(random.integers(0, 50))
         photo = Image.open(photos / ("china.jpg", "flower.jpg")[i % 2]).crop((left, top, left + 500, top + 375))
         photo.resize(size).save(file := io.BytesIO(), "JPEG", quality=95)
         yield file.getvalue()
