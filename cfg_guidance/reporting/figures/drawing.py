@@ -4,10 +4,13 @@ import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import matplotlib.style
+from fontTools import subset
 from matplotlib.figure import Figure
 
 from cfg_guidance.reporting.formats import to_csv
@@ -53,9 +56,16 @@ class Drawing:
 
     def save(self, folder: Path) -> None:
         self.figure.savefig(folder / f"{self.name}.png", pil_kwargs={"compress_level": 4})
-        # With no date, equal results give equal files.
-        self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
+        with _fonts_without_layout_tables():
+            # With no date, equal results give equal files.
+            self.figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
         (folder / f"{self.name}.csv").write_text(to_csv(self.rows), encoding="utf-8")
+
+
+def _fonts_without_layout_tables() -> AbstractContextManager[object]:
+    """A PDF places each glyph itself. Cutting those tables down for it took a fifth of a small report's time."""
+    unused = [*subset.Options().drop_tables, "GDEF", "GPOS", "GSUB", "MATH", "kern"]
+    return patch.object(subset, "Options", partial(subset.Options, drop_tables=unused))
 
 
 def figure_style() -> AbstractContextManager[None]:
