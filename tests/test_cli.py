@@ -111,7 +111,7 @@ def test_reproduce_fills_table_2_from_one_model(cfg, trained):
         ("train name=../up", "plain folder name"),
         ("train name=cache", "not 'cache'"),
         ("train name=new data.resolution=9", "Use a multiple of 2"),
-        ("train name=new model.head_channels=48", "does not divide the 64 channels"),
+        ("train name=new model.head_channels=48", "does not divide the 16 channels"),
         ("train --config-dir nowhere", "nowhere"),
         ("train runs_dir=runs/digits/p_uncond_0.1/run.json", "run.json"),
         ("train model.attention=[16]", "among the levels' [8,4]"),

@@ -137,6 +137,9 @@ class Merged:
         return {"guide": None} | values, parts
 
     def value(self, key: str) -> Any:
+        value = self.values.get(key, "???")
+        if isinstance(value, bool | int | float | str | None) and "${" not in str(value) and value != "???":
+            return value  # Building the config takes milliseconds.
         return _resolved(self._config(()), key)
 
     def _config(self, groups: Collection[str]) -> DictConfig:

@@ -4,6 +4,7 @@ torch's own takes only matrices, one at a time, and in bf16 even on a CPU that h
 """
 
 from collections import defaultdict
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from cfg_guidance.errors import UserError
 
 VERSION = 1
 A, B, C, ITERATIONS = 3.4445, -4.775, 2.0315, 5
-ADAM = {"beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
+ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.95, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -58,8 +59,9 @@ class Muon(torch.optim.Optimizer):
         for weight in weights:
             if not (state := self.state[weight]):
                 state["momentum"] = torch.zeros_like(weight)
-            state["momentum"].lerp_(weight.grad, 1 - self.momentum)
-            ahead.append(weight.grad.lerp(state["momentum"], self.momentum).flatten(1))  # Nesterov's.
+            gradient = cast(Tensor, weight.grad)
+            state["momentum"].lerp_(gradient, 1 - self.momentum)
+            ahead.append(gradient.lerp(state["momentum"], self.momentum).flatten(1))  # Nesterov's.
         rows, columns = ahead[0].shape
         for weight, update in zip(weights, orthogonalise(torch.stack(ahead)), strict=True):
             if self.weight_decay:
@@ -74,5 +76,5 @@ class Muon(torch.optim.Optimizer):
         means, squares, steps = (
             [self.state[each][key] for each in weights] for key in ("exp_avg", "exp_avg_sq", "step")
         )
-        gradients = [weight.grad for weight in weights]
+        gradients = [cast(Tensor, weight.grad) for weight in weights]
         adamw(weights, gradients, means, squares, [], steps, lr=rate, weight_decay=self.weight_decay, **ADAM)

@@ -53,7 +53,7 @@ def test_the_noisy_classifier_learns(cfg):
 
 
 def test_a_smaller_run_is_a_cheaper_guide_and_other_classes_are_none(cfg, trained):
-    cfg(f"train {TINY} name=small model.channels=4 p_uncond=0")
+    cfg(f"train {TINY} name=small model.channels=4 model.head_channels=4 p_uncond=0")
     cfg("sweep w=1 guidance=auto guide=runs/small/p_uncond_0")
     cfg("table")
     assert float(table_rows()[0]["cost"]) == pytest.approx(4 * 1.25, abs=0.1)

@@ -81,11 +81,11 @@ def test_the_same_command_resumes_after_an_interruption(cfg, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "then"),
     [
-        ("train.learning_rate=0.1", "train.learning_rate=0.002"),
+        ("train.learning_rate=0.1", "train.learning_rate=0.02"),
         ("train.batch_size=4", "train.batch_size=8"),
         ("train.seed=1", "train.seed=0"),
         ("train.steps=5", "train.steps=6"),
-        ("model.multipliers=[1,1]", "model.multipliers=[1,2]"),
+        ("model.multipliers=[1,2]", "model.multipliers=[1,1]"),
         ("data.resolution=16", "data.resolution=8"),
     ],
 )
@@ -158,8 +158,8 @@ def test_a_failed_save_leaves_the_last_checkpoint(cfg, trained, monkeypatch):
 def test_a_newer_format_is_refused_and_not_taken_for_damage(cfg, trained):
     with safe_open(checkpoint(), "pt") as file:
         record = json.loads(file.metadata()["cfg_guidance"])
-    assert record["format"] == 3
-    save_file(load_file(checkpoint()), checkpoint(step=7), {"cfg_guidance": json.dumps(record | {"format": 4})})
+    assert record["format"] == 4
+    save_file(load_file(checkpoint()), checkpoint(step=7), {"cfg_guidance": json.dumps(record | {"format": 5})})
     assert "from a newer release" in cfg(f"train {TINY} train.steps=9", fails=True).err
 
 
@@ -230,9 +230,11 @@ def test_the_papers_batch_is_split_to_fit(monkeypatch, free, parts):
 
 
 def test_only_long_jobs_are_compiled_and_only_with_a_compiler(monkeypatch):
-    automatic, plan = Hardware(FP32.device, False, None), definition_of(recipe_for()).footprint.activations
+    automatic = Hardware(FP32.device, False, None)
+    tiny, plan = (definition_of(recipe_for(line)).footprint.activations for line in ("", "experiment=fashion_mnist"))
     monkeypatch.setenv("CXX", "sh")
-    assert [automatic.should_compile(plan, passes) for passes in (10**5, 10**10)] == [False, True]
+    assert [automatic.should_compile(plan, passes) for passes in (10**4, 10**10)] == [False, True]
+    assert [automatic.at(each).should_compile(tiny, 10**10) for each in ("fp32", "bf16")] == [False, True]
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not automatic.should_compile(plan, 10**10)
 
@@ -243,7 +245,7 @@ def test_a_compiler_that_fails_in_the_backward_pass_costs_only_speed(monkeypatch
 
     monkeypatch.setenv("CXX", "sh")
     with torch._dynamo.config.patch(suppress_errors=False):
-        assert Hardware(FP32.device, False, None).should_compile(10**4, 10**10)
+        assert Hardware(FP32.device, False, None).should_compile(10**5, 10**10)
         backend = aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph), bw_compiler=failing)
         x = torch.ones(3, requires_grad=True)
         torch.compile(lambda x: x.sin().sum(), backend=backend)(x).backward()

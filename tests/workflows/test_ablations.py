@@ -28,8 +28,8 @@ def trained_with(*keys, name="digits"):
 
 def test_two_lists_make_six_runs_in_one_folder_each_as_if_trained_alone(cfg, trained):
     before = contents(Run(trained))
-    said = cfg("train train.learning_rate=1e-3,2e-3 train.seed=0,1,2").out
-    assert trained_with("train.learning_rate", "train.seed") == [(rate, n) for rate in (1e-3, 2e-3) for n in range(3)]
+    said = cfg("train train.learning_rate=1e-3,2e-2 train.seed=0,1,2").out
+    assert trained_with("train.learning_rate", "train.seed") == [(rate, n) for rate in (1e-3, 2e-2) for n in range(3)]
     assert said.count("already trained") == 1  # The run that was there is one of the six.
     assert contents(Run(trained)) == before
 

@@ -20,7 +20,7 @@ def rows(output):
 @pytest.mark.figures
 def test_a_plan_does_no_work_and_counts_the_passes_and_disk_of_the_real_run(cfg, monkeypatch):
     write_classes("images")
-    line = f"{SMALL} experiment=digits data.path=images"
+    line = f"{SMALL} experiment=digits data.path=images model.multipliers=[1,2]"
     total = rows(cfg(f"plan {line}").out)["Total"]
     assert not Path("runs").exists()
 

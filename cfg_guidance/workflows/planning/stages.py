@@ -84,8 +84,8 @@ def _stages(table: TableProgress, scoring: TableProgress | None, *, trainers: fl
             teacher = next(each for each in table.starts if each.run == column.settings.run)
             seconds = steps * STEP_COST * throughput.training_step(teacher) / max(trainers, 1)
             disk = KEPT * BYTES_A_WEIGHT * teacher.definition.footprint.weights
-            images = steps * teacher.options.batch_size
-            stages.append(Stage(f"Distil {teacher.run.label}", "", count_of(steps, "step"), images, seconds, disk))
+            passes = steps * teacher.options.batch_size
+            stages.append(Stage(f"Distil {teacher.run.label}", "", count_of(steps, "step"), passes, seconds, disk))
     if table.classifier_left and table.labelled:
         steps = steps_for(table.labelled.count)
         stages.append(Stage("Scoring classifier", "", count_of(steps, "step"), 0, steps * throughput.classifier_step))
