@@ -17,6 +17,7 @@ experiment: digits
 name: ${experiment}
 runs_dir: runs
 paper_table: null
+tuned_width: null
 
 device: auto
 devices: null

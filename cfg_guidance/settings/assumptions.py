@@ -1,21 +1,19 @@
 """What a verb assumes unless its own command says otherwise. A run's w and N, for one, are meant for its table."""
 
-from typing import Any
-
 from cfg_guidance.components.catalogue import Keys
 from cfg_guidance.runtime.spelling import flatten
 from cfg_guidance.settings.layers import Merged, Tier
 from cfg_guidance.settings.lone import NO_TRAINING
 from cfg_guidance.settings.remembered import data_keys
 from cfg_guidance.settings.request import Request
-from cfg_guidance.store.records import CheckpointRecord
+from cfg_guidance.store.records import PAPERS_RECIPE, CheckpointRecord
 
 GRID = {"num_samples": 64, "class_shares": "even"}
 STUDIED_W = [0, 0.3, 1, 2, 4]
 
 
 def assumed(request: Request, merged: Merged, checkpoint: CheckpointRecord | None) -> Keys:
-    verb, own = request.verb, dict[str, Any]()
+    verb, own = request.verb, _rate_for_the_width(merged) if request.trains else {}
     if checkpoint and not request.trains:  # A trained model is what it is.
         train = checkpoint.recipe.train.model_dump() | {"steps": checkpoint.step}
         own |= data_keys(checkpoint) | flatten(train, "train.")
@@ -36,3 +34,14 @@ def assumed(request: Request, merged: Merged, checkpoint: CheckpointRecord | Non
         # The digits' grey and their small classifier say nothing of these images.
         own |= {"data.channels": 3, "extractor": "inception", "reference": "${data.path}"}
     return own
+
+
+def _rate_for_the_width(merged: Merged) -> Keys:
+    """Adam's rate must fall as a network widens. A rate that the user or a recipe gives is taken as it is."""
+    is_default = merged.tiers["train.learning_rate"] == Tier.DEFAULTS and merged.values["recipe"] == PAPERS_RECIPE
+    if not (is_default and merged.values["model"] == "unet" and (tuned := merged.value("tuned_width"))):
+        return {}
+    width = merged.value("model.channels")
+    if not isinstance(width, int) or width <= tuned:
+        return {}
+    return {"train.learning_rate": merged.value("train.learning_rate") * tuned / width}

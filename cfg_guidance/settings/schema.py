@@ -106,6 +106,8 @@ class Schema(Models, FileKeys):
     )
     runs_dir: UserPath = Field(description="Where checkpoints, results and caches go. The default is ./runs.")
     paper_table: Literal[1, 2] | None
+    tuned_width: Count | None
+    """The widest U-Net that the experiment's own learning rate suits."""
 
     device: str = Field(description="cpu, cuda or cuda:1. The default, auto, uses a GPU if there is one.")
     devices: Count | None = Field(

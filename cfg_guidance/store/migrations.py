@@ -9,7 +9,7 @@ from typing import Any
 from cfg_guidance.runtime.spelling import flatten
 
 RULE_TITLES = {"cfg": "classifier-free", "classifier": "classifier guidance", "auto": "autoguidance"}
-BEFORE_FORMAT_4 = {"recipe": "paper", "train.decay": False}
+BEFORE_FORMAT_4 = {"recipe": "paper", "train.decay": False, "tuned_width": None}
 
 
 def to_format_3(record: dict[str, Any]) -> None:

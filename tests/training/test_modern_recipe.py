@@ -101,6 +101,21 @@ def test_the_papers_experiments_and_the_digits_keep_algorithm_1_and_own_data_doe
     assert recipe_for("experiment=own_data recipe=paper").objective.name == "epsilon"
 
 
+@pytest.mark.parametrize(
+    ("line", "rate"),
+    [
+        ("model.channels=8", 0.02),
+        ("model.channels=64", 0.005),
+        ("model.channels=64 network=classifier classifier.channels=64", 0.005),
+        ("model.channels=64 train.learning_rate=0.02", 0.02),
+        ("model.channels=64 recipe=modern", 0.03),
+        ("model.channels=64 experiment=fashion_mnist", 0.001),
+    ],
+)
+def test_a_wider_network_for_digits_gets_a_smaller_default_rate(line, rate):
+    assert settings_for(line).train.learning_rate == rate
+
+
 def test_the_noisy_classifier_keeps_its_own_recipe():
     settings = settings_for("recipe=modern network=classifier")
     assert settings.components["optimizer"].name == "adam"

@@ -148,7 +148,7 @@ def test_altered_records_are_noticed(cfg, trained):
 
     cfg(f"train {TINY} train.steps=7")
     newest = Run(trained).checkpoints()[0]
-    newest.write_bytes(newest.read_bytes().replace(b'learning_rate\\": 0.002', b'learning_rate\\": 0.003'))
+    newest.write_bytes(newest.read_bytes().replace(b'learning_rate\\": 0.02', b'learning_rate\\": 0.03'))
     assert "Falling back to step 6" in cfg("sweep w=1").out
 
 
