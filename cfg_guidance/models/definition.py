@@ -96,10 +96,10 @@ class Definition:
         return cls(model, objective, data.image_shape, data.classes, recipe.network, recipe.schedule, recipe.encoding)
 
     @classmethod
-    def of_blueprint(cls, blueprint: Blueprint, learned_variance: bool = False) -> Self:
+    def of_blueprint(cls, blueprint: Blueprint, learned_variance: bool = False, objective: str = "epsilon") -> Self:
         return cls(
             PACKAGED.component("model", "unet", blueprint.model.model_dump()),
-            PACKAGED.component("objective", "epsilon"),
+            PACKAGED.component("objective", objective),
             (blueprint.channels, blueprint.resolution, blueprint.resolution),
             blueprint.classes,
             blueprint.network,

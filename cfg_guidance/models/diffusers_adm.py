@@ -84,12 +84,13 @@ def read_as_adm(
 ) -> Pretrained:
     if vae := autoencoder_beside(folder):
         raise NotAdm(f"{path} makes latents for its {vae.name}, and our U-Net starts only from models of pixels")
-    if scheduler.unlike_adm:
+    own = ExportRecord.read(folder / OURS) if (folder / OURS).exists() else None
+    is_our_v = own and scheduler.unlike_adm == "prediction_type=v_prediction"
+    if scheduler.unlike_adm and not is_our_v:
         raise NotAdm(
             f"the scheduler of {path} has {scheduler.unlike_adm}. To start our U-Net from it, the model should "
             "predict ε over 1,000 steps of DDPM's process, on the usual linear or cosine schedule"
         )
-    own = ExportRecord.read(folder / OURS) if (folder / OURS).exists() else None
     try:
         rows: int = config.get("num_class_embeds") or 0
         config = DEFAULTS | {"norm_num_groups": ADM_GROUPS} | config
@@ -113,7 +114,8 @@ def read_as_adm(
         weights[LABELS] = torch.zeros(1, blueprint.layout.embedding)
     elif own and not own.has_null:
         weights[LABELS] = weights[LABELS][:-1]
-    model = Pretrained.imported(path, blueprint, weights, has_null=own.has_null if own else has_null_row or not rows)
+    has_null = own.has_null if own else has_null_row or not rows
+    model = Pretrained.imported(path, blueprint, weights, has_null=has_null, objective=scheduler.objective[0])
     return replace(
         model,
         definition=replace(model.definition, own_clipping=scheduler.clips),

@@ -60,13 +60,15 @@ class Pretrained:
         )
 
     @classmethod
-    def imported(cls, path: Path, blueprint: Blueprint, weights: Tensors, *, has_null: bool) -> Self:
+    def imported(
+        cls, path: Path, blueprint: Blueprint, weights: Tensors, *, has_null: bool, objective: str = "epsilon"
+    ) -> Self:
         weights = {name: value.float().contiguous() for name, value in weights.items()}
         if blueprint.network == "unet" and not has_null:
             weights[LABELS] = with_mean_row(weights[LABELS])
         if learned_variance := len(weights.get("head.conv.bias", ())) == 2 * blueprint.channels:
             weights |= _heads_apart(weights)
-        definition = Definition.of_blueprint(blueprint, learned_variance)
+        definition = Definition.of_blueprint(blueprint, learned_variance, objective)
         try:
             definition.build(weights)
         except UserError as error:
@@ -79,6 +81,8 @@ class Pretrained:
             "model": sizes
         }
         of_eps = {name: value for name, value in weights.items() if not name.startswith(VARIANCE)}
+        if objective != "epsilon":
+            of_eps["objective"] = _bytes(objective)
         digest = digest_tensors(of_eps | {"blueprint": _bytes(blueprint.model_dump_json(include=fields))})
         summary = WeightsSummary(digest=digest, name=path.name)
         return cls(definition, weights, summary, has_null, own_sampler=own_ancestral(learned_variance))

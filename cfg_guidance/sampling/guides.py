@@ -1,5 +1,6 @@
 """The second network of a rule, such as that of classifier guidance or of autoguidance."""
 
+import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from cfg_guidance.runtime.fields import Location
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.store.cells import GuideSummary
 from cfg_guidance.store.classes import pair_classes
-from cfg_guidance.store.folders import Run
+from cfg_guidance.store.folders import Run, place_of, step_of
+from cfg_guidance.store.records import CheckpointRecord
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def relative_cost(guide: Guide | None, model: Definition) -> float:
 
 
 def default_guide(rule: Component, run: Run, step: int) -> Path | None:
-    """What a run has of the kind of guide that the rule asks for."""
+    """What a run has of the kind of guide that the rule asks for, unless that is a student."""
     if rule.traits.get("_guide_") == "weaker":
         if not (earlier := [path for path in run.checkpoints("guides") if path < run.guide_path(step)]):
             raise UserError(
@@ -44,17 +46,21 @@ def default_guide(rule: Component, run: Run, step: int) -> Path | None:
                 "guide=<a noisy classifier>"
             )
         return found[0]
-    if rule.traits.get("_guide_") == "student":
-        if not (student := finished_student(run, step)):
-            raise UserError(f"{run.folder} has no finished student at step {step:,}. Run `cfg train network=student`")
-        return student
     return None
 
 
-def finished_student(run: Run, step: int) -> Path | None:
-    student = run.student(step)
-    last = student.checkpoint_path(max(student.recall().final_steps or [0]))
-    return last if last.exists() else None
+def student_in(run: Run, model: CheckpointRecord) -> Path:
+    """The longest training that the student of that checkpoint has finished."""
+    student = run.student(model.step)
+    finished = [path for path in student.checkpoints() if step_of(path) in (student.recall().final_steps or [])]
+    if finished:
+        return finished[0]
+    problem = f"{run.folder} has no finished student at step {model.step:,}"
+    if run.checkpoints()[:1] != [run.checkpoint_path(model.step)]:
+        raise UserError(f"{problem}, and only a run's last checkpoint can be distilled")
+    keys = place_of(run.folder.parent, model.experiment) | {"p_uncond": spell(model.recipe.p_uncond)} | run.varied
+    command = shlex.join(["cfg", "train", "network=student", *(f"{key}={value}" for key, value in keys.items())])
+    raise UserError(f"{problem}. Run: {command}")
 
 
 def load_guide(

@@ -10,10 +10,12 @@ from cfg_guidance.store.records import PAPERS_RECIPE, CheckpointRecord
 
 GRID = {"num_samples": 64, "class_shares": "even"}
 STUDIED_W = [0, 0.3, 1, 2, 4]
+OTHER_NETWORKS_WIDTH = 64
+"""Any network but the U-Net gets the learning rate of a U-Net as wide as this."""
 
 
 def assumed(request: Request, merged: Merged, checkpoint: CheckpointRecord | None) -> Keys:
-    verb, own = request.verb, _rate_for_the_width(merged) if request.trains else {}
+    verb, own = request.verb, _rates_for_the_width(merged) if request.trains else {}
     if checkpoint and not request.trains:  # A trained model is what it is.
         train = checkpoint.recipe.train.model_dump() | {"steps": checkpoint.step}
         own |= data_keys(checkpoint) | flatten(train, "train.")
@@ -36,12 +38,16 @@ def assumed(request: Request, merged: Merged, checkpoint: CheckpointRecord | Non
     return own
 
 
-def _rate_for_the_width(merged: Merged) -> Keys:
+def _rates_for_the_width(merged: Merged) -> Keys:
     """Adam's rate must fall as a network widens. A rate that the user or a recipe gives is taken as it is."""
     is_default = merged.tiers["train.learning_rate"] == Tier.DEFAULTS and merged.values["recipe"] == PAPERS_RECIPE
-    if not (is_default and merged.values["model"] == "unet" and (tuned := merged.value("tuned_width"))):
+    if not (is_default and (tuned := merged.value("tuned_width"))):
         return {}
-    width = merged.value("model.channels")
-    if not isinstance(width, int) or width <= tuned:
-        return {}
-    return {"train.learning_rate": merged.value("train.learning_rate") * tuned / width}
+    widths = {"train": merged.value("model.channels") if merged.values["model"] == "unet" else OTHER_NETWORKS_WIDTH}
+    if merged.tiers["classifier.learning_rate"] == Tier.DEFAULTS:
+        widths["classifier"] = merged.value("classifier.channels")
+    return {
+        f"{section}.learning_rate": merged.value("train.learning_rate") * tuned / max(width, tuned)
+        for section, width in widths.items()
+        if isinstance(width, int)
+    }

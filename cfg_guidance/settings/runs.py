@@ -81,6 +81,9 @@ def _p_uncond_to_train(request: Request) -> list[float]:
     is_unasked = (
         request.verb == "train" and request.merged.tiers["p_uncond"] == Tier.DEFAULTS and "init" not in request.keys
     )
+    guidable = sorted({run.p_uncond for run in request.runs if run.p_uncond})
+    if is_unasked and guidable and request.keys.get("network") == "student":  # As a sweep will score them all.
+        return guidable
     if is_unasked and (of_the_ablation := {run.p_uncond for run in request.runs if run.varied}):
         return sorted(of_the_ablation)
     there = sorted({run.p_uncond for run in request.runs})

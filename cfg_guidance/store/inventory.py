@@ -130,6 +130,8 @@ class RunState:
     cells: int = 0
     searches: int = 0
     work: list[Work] = field(default_factory=list)
+    student: "RunState | None" = None
+    """That of its newest checkpoint."""
     disk: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
 
@@ -158,7 +160,11 @@ class RunState:
 
     @property
     def is_running(self) -> bool:
-        return self.is_training or any(each.drawn.is_running for each in self.work)
+        return (
+            self.is_training
+            or bool(self.student and self.student.is_training)
+            or any(each.drawn.is_running for each in self.work)
+        )
 
 
 @dataclass
@@ -230,6 +236,9 @@ def run_state(run: Run) -> RunState:
     state.cells = _count_records(run.folder / "cells", CELL, state.faults)
     state.searches = _count_records(run.folder / "searches", FINDING, state.faults)
     state.work = list(_work_in(run))
+    if state.step is not None and STUDENTS in names_in(run.folder) and run.student(state.step).folder.is_dir():
+        state.student = run_state(run.student(state.step))
+        state.faults += state.student.faults
     return state
 
 

@@ -47,6 +47,8 @@ class Training:
     @property
     def start_afresh(self) -> str:
         """Another folder remembers nothing, so it needs the experiment and the images again."""
+        if self.definition.kind == "student":
+            return "or delete that folder to distil again"
         keys = [f"experiment={self.experiment}"]
         if path := self.data.options.path:
             keys.append(f"data.path={path}")

@@ -46,5 +46,5 @@ def student_of(teacher: Training, weights: Pretrained, options: StudentOptions) 
         data=replace(teacher.data, reread=False, beside=weights.record),
         init=weights,
         shared_init=None,
-        remembered=RunRecord(experiment=teacher.experiment),
+        remembered=RunRecord(experiment=teacher.experiment, defaults={"train.steps": own["steps"]}),
     )

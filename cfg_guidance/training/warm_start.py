@@ -1,9 +1,11 @@
 """`init=`: the weights that a run starts from, fitted to its classes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from torch import Tensor
 
+from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.errors import UserError
 from cfg_guidance.models.definition import Definition
 from cfg_guidance.models.pretrained import LABELS, Pretrained, with_mean_row
@@ -49,6 +51,8 @@ def first_weights(init: Pretrained, classes: Classes, *, as_they_are: bool) -> M
 
 def _function_of(definition: Definition) -> object:
     """Equal for two definitions in which the same weights compute the same thing."""
+    if definition.objective.name == "v_normal":  # Where training draws λ changes nothing that the weights mean.
+        definition = replace(definition, objective=PACKAGED.component("objective", "v"))
     if definition.model.name != "unet" or not (blueprint := definition.blueprint):
         return _as_keys(definition)
     heads = [blueprint.heads(block) for block in blueprint.layout.blocks if block.attention]

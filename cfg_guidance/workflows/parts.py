@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from itertools import product
+from pathlib import Path
 
 import torch
 
@@ -20,11 +21,11 @@ from cfg_guidance.runtime.device import Hardware, choose_hardware
 from cfg_guidance.runtime.fields import Precision
 from cfg_guidance.runtime.spelling import spell
 from cfg_guidance.sampling.class_shares import choose_shares
-from cfg_guidance.sampling.guides import Guide, default_guide, load_guide
+from cfg_guidance.sampling.guides import Guide, default_guide, load_guide, student_in
 from cfg_guidance.sampling.job import SamplingJob
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.classes import pair_classes
-from cfg_guidance.store.folders import Run, place_of
+from cfg_guidance.store.folders import RUN_NAME, Run, place_of
 
 
 def hardware_for(settings: Settings, precision: Precision) -> Hardware:
@@ -112,9 +113,19 @@ def data_of(settings: Settings, model: Pretrained) -> Dataset | None:
 
 def guide_of(settings: Settings, model: Pretrained, *, downloads: bool = True) -> Guide | None:
     rule, path = settings.components["guidance"], settings.guide
-    if not path and not settings.checkpoint and model.record:
+    if rule.traits.get("_guide_") == "student" and model.record:
+        named = path or settings.checkpoint or settings.run.folder
+        if isinstance(named, Path) and (run := _run_at(named)):
+            path = student_in(run, model.record)
+    elif not path and not settings.checkpoint and model.record:
         path = default_guide(rule, settings.run, model.record.step)
     return load_guide(rule, path, opener_of(settings, downloads=downloads), model.definition, model, settings.run)
+
+
+def _run_at(path: Path) -> Run | None:
+    """The model's run that has this folder or this checkpoint."""
+    folder = path.parents[1] if path.parent.name == "checkpoints" else path
+    return Run(folder) if RUN_NAME.fullmatch(folder.name) else None
 
 
 def sampling_jobs(

@@ -92,6 +92,8 @@ def _table(runs: list[RunState], is_claimed: bool) -> list[str]:
         label = "lone models" if each.is_lone else each.run.label
         cells = "-" if each.run.folder.name == CLASSIFIER else f"{each.cells:,}"
         rows.append((label, _steps(each), cells, gigabytes(each.disk.total()), _state(each, is_claimed)))
+        if student := each.student:  # Its disk is counted in its teacher's.
+            rows.append(("  its student", _steps(student), "-", "-", _state(student, is_claimed)))
     label_width, *widths, state_width = (max(map(len, column)) for column in zip(*rows, strict=True))
     if label_width > width() - sum(widths) - state_width - 2 * len(rows[0]):
         label_width = len("Run")
@@ -115,7 +117,7 @@ def _steps(state: RunState) -> str:
 def _state(state: RunState, is_claimed: bool) -> str:
     if state.is_training:
         return "training"
-    if state.is_running:
+    if any(each.drawn.is_running for each in state.work):
         return "scoring"
     if state.faults and state.has_steps_left:
         return "damaged"
@@ -148,6 +150,13 @@ def _unfinished(place: Place, folders: list[FolderState], claims: list[Claim], m
         is_claimed = _is_claimed(folder, claims)
         if stopped := [each for each in folder.runs if each.has_steps_left and not each.is_training]:
             yield "\n".join(_how_to_train(place, folder, stopped, is_claimed))
+        students = [each.student for each in folder.runs if each.student]
+        if halted := [each for each in students if each.has_steps_left and not each.is_training]:
+            command = ["cfg", "train", *place.keys_of(folder.folder), "network=student"]
+            problem = wrapped(
+                f"Distilling has stopped for {count_of(len(halted), 'run')} in {folder.folder}. To go on:", "  "
+            )
+            yield "\n".join([problem, command_lines(list(map(shlex.quote, command)), "    ")])
         if work := [(each, work) for each in folder.runs for work in each.unfinished]:
             lines = [wrapped(f"{each.run.label}: {_work(work)}", "    ", "      ") for each, work in work]
             advice = _how_to_score([work for _, work in work], is_claimed)

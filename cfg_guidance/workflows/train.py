@@ -10,7 +10,7 @@ from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.runtime.spelling import is_under, spell
 from cfg_guidance.settings.resolved import Settings
 from cfg_guidance.store.records import Encoding
-from cfg_guidance.training.run import Starts, Training
+from cfg_guidance.training.run import Starts, Training, steps_left
 from cfg_guidance.training.runs import find_starts, train_all
 from cfg_guidance.training.student import refuse_as_teacher, student_of
 from cfg_guidance.training.tracking import require_wandb
@@ -82,7 +82,16 @@ def scoring_while_training(runs: list[Settings], starts: Starts, hardware: Hardw
 def starts_of(runs: list[Settings]) -> Starts:
     if any(each.train.wandb for each in runs):
         require_wandb()
-    return find_starts(ranks.first_ahead(lambda: trainings_of(runs)))
+    starts = find_starts(ranks.first_ahead(lambda: trainings_of(runs)))
+    # A student's keys are refused now, before its teacher's run has remembered them.
+    trained = [
+        (training, each)
+        for each, (training, start) in zip(runs, starts.items(), strict=True)
+        if each.trains_student and start and not steps_left(training, start)
+    ]
+    if trained:
+        find_starts([_student(*each) for each in trained])
+    return starts
 
 
 def trainings_of(runs: list[Settings]) -> list[Training]:

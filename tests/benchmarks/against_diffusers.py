@@ -97,7 +97,8 @@ def batch_for(job, settings, recipe, hardware):
 
 
 def main(scratch):
-    line = " ".join(["experiment=imagenet64", *(word for word in sys.argv[1:] if word not in UNITS)])
+    # The peer trains by the paper's recipe.
+    line = " ".join(["experiment=imagenet64", "recipe=paper", *(word for word in sys.argv[1:] if word not in UNITS)])
     settings = settings_for(line, "reproduce")
     hardware = choose_hardware(settings.device, settings.precision, settings.compile)
     print(f"Experiment {settings.experiment} on {hardware.name}, {hardware.precision}, torch {torch.__version__}")

@@ -180,6 +180,11 @@ def test_a_model_of_v_is_exported_with_a_scheduler_that_reads_it_so(cfg):
     theirs = scheduler.step(network(Z, 600, C).sample, 600, Z).pred_original_sample
     assert torch.allclose(theirs, (Z - (1 - signal).sqrt() * eps) / signal.sqrt(), atol=1e-3)
 
+    ours, back = opened("runs/digits/p_uncond_0.1"), opened("exported")
+    assert (back.class_names, back.has_null) == (ours.class_names, True)
+    assert torch.equal(predictor_of(back)(Z, LOGSNR, C), predictor_of(ours)(Z, LOGSNR, C))
+    assert "starting from exported" in cfg(f"train {TINY} name=warm recipe=modern init=exported").out
+
 
 @pytest.mark.parametrize(("keys", "cause"), [("model.groups=32", "multiple of model.groups"), ("objective=x", "=x")])
 def test_a_network_that_diffusers_cannot_hold_is_refused(cfg, keys, cause):

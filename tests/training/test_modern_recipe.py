@@ -107,9 +107,11 @@ def test_the_papers_experiments_and_the_digits_keep_algorithm_1_and_own_data_doe
         ("model.channels=8", 0.02),
         ("model.channels=64", 0.005),
         ("model.channels=64 network=classifier classifier.channels=64", 0.005),
+        ("network=classifier classifier.channels=64", 0.005),
+        ("model=dit", 0.005),
         ("model.channels=64 train.learning_rate=0.02", 0.02),
         ("model.channels=64 recipe=modern", 0.03),
-        ("model.channels=64 experiment=fashion_mnist", 0.001),
+        ("model.channels=64 experiment=fashion_mnist recipe=paper", 0.001),
     ],
 )
 def test_a_wider_network_for_digits_gets_a_smaller_default_rate(line, rate):

@@ -1,11 +1,14 @@
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY, noise_for, relative_error, table_rows
 from sklearn.datasets import load_digits
 
+import cfg_guidance
 from cfg_guidance.components.catalogue import PACKAGED
 from cfg_guidance.diffusion.objectives.distillation import distillation_loss
 from cfg_guidance.diffusion.schedule import alpha_sigma
@@ -13,6 +16,7 @@ from cfg_guidance.models.checkpoint import Checkpoint
 from cfg_guidance.models.pretrained import Pretrained
 from cfg_guidance.runtime.device import Hardware
 from cfg_guidance.store.folders import Run
+from cfg_guidance.training.trainer import Trainer
 
 RELEASED = Path(__file__).parents[1] / "formats/0.1.0"
 RUN = Run(Path("runs/digits/p_uncond_0.1"))
@@ -92,6 +96,40 @@ def test_a_student_resumes_bit_for_bit_and_leaves_its_teacher_alone(cfg, trained
     assert whole.read_bytes() == parts.read_bytes()
     assert RUN.checkpoints()[0].read_bytes() == before
     assert "not student.learning_rate=0.5" in cfg("train student.learning_rate=0.5", fails=True).err
+    assert "already trained for 4 steps" in cfg("train").out  # What was refused is not remembered.
+
+
+def test_a_stopped_student_is_shown_and_may_be_finished_early(cfg, trained, monkeypatch):
+    update = Trainer.update
+
+    def stopping(trainer, *batch):
+        if trainer.step == 2:
+            raise OSError("no power")
+        return update(trainer, *batch)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Trainer, "update", stopping)
+        cfg("train network=student student.steps=1000 train.checkpoint_minutes=0", fails=True)
+    status = cfg("status").out
+    assert re.search(r"its student +2/1,000 .* stopped", status)
+    assert "network=student" in status
+    assert "no finished student" in cfg("sweep guidance=distilled w=1", fails=True).err
+    cfg("train network=student student.steps=3")
+    assert "its student at step 3" in cfg("sweep guidance=distilled w=1").out
+    assert "Unfinished" not in cfg("status").out
+
+
+def test_every_run_is_distilled_and_a_loaded_one_finds_its_student(cfg, trained):
+    cfg("train p_uncond=0.2")
+    advice = cfg("sweep p_uncond=0.2 guidance=distilled w=1", fails=True).err.partition("Run: cfg ")[2]
+    assert "student of p_uncond=0.1" not in cfg(advice).out
+    assert "student of p_uncond=0.1: steps" in cfg("train network=student").out
+    assert cfg("sweep guidance=distilled w=1").out.count("FID") == 2
+
+    cfg("sample guidance=distilled w=1 num_samples=3 out=run.npz")
+    cfg(f"sample checkpoint={trained} guidance=distilled w=1 num_samples=3 out=lone.npz")
+    assert np.array_equal(np.load("run.npz")["arr_0"], np.load("lone.npz")["arr_0"])
+    assert cfg_guidance.load(trained).sample(w=1, guidance="distilled", num_samples=3).shape == (3, 1, 8, 8)
 
 
 def test_a_student_serves_only_the_weights_and_the_w_that_it_learnt(cfg, trained):
