@@ -50,7 +50,7 @@ def test_an_ablation_is_one_table_with_its_seeds_averaged():
 
 def test_a_components_own_parameters_do_not_crowd_its_name():
     for line in ["", "model=dit", "objective=v"]:
-        write_cell(1, 1, 1, line)
+        write_cell(1, 1, 1, f"{line} train.learning_rate=0.002")
     assert [each.variant for each in contents().panels[0][0].series()] == [
         "model=dit, objective=epsilon",
         "model=unet, objective=epsilon",
