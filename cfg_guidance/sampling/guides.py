@@ -52,8 +52,8 @@ def default_guide(rule: Component, run: Run, step: int) -> Path | None:
 def student_in(run: Run, model: CheckpointRecord) -> Path:
     """The longest training that the student of that checkpoint has finished."""
     student = run.student(model.step)
-    finished = [path for path in student.checkpoints() if step_of(path) in (student.recall().final_steps or [])]
-    if finished:
+    final_steps = student.recall().final_steps or []
+    if finished := [path for path in student.checkpoints() if step_of(path) in final_steps]:
         return finished[0]
     problem = f"{run.folder} has no finished student at step {model.step:,}"
     if run.checkpoints()[:1] != [run.checkpoint_path(model.step)]:

@@ -159,12 +159,12 @@ class RunState:
         return [each for each in self.work if each.kind != "done"]
 
     @property
+    def is_scoring(self) -> bool:
+        return any(each.drawn.is_running for each in self.work)
+
+    @property
     def is_running(self) -> bool:
-        return (
-            self.is_training
-            or bool(self.student and self.student.is_training)
-            or any(each.drawn.is_running for each in self.work)
-        )
+        return self.is_training or self.is_scoring or bool(self.student and self.student.is_training)
 
 
 @dataclass
@@ -236,8 +236,8 @@ def run_state(run: Run) -> RunState:
     state.cells = _count_records(run.folder / "cells", CELL, state.faults)
     state.searches = _count_records(run.folder / "searches", FINDING, state.faults)
     state.work = list(_work_in(run))
-    if state.step is not None and STUDENTS in names_in(run.folder) and run.student(state.step).folder.is_dir():
-        state.student = run_state(run.student(state.step))
+    if state.step is not None and (student := run.student(state.step)).folder.is_dir():
+        state.student = run_state(student)
         state.faults += state.student.faults
     return state
 

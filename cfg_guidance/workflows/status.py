@@ -117,7 +117,7 @@ def _steps(state: RunState) -> str:
 def _state(state: RunState, is_claimed: bool) -> str:
     if state.is_training:
         return "training"
-    if any(each.drawn.is_running for each in state.work):
+    if state.is_scoring:
         return "scoring"
     if state.faults and state.has_steps_left:
         return "damaged"

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cfg_guidance.diffusion.context import Model
-from cfg_guidance.diffusion.denoiser import clip
+from cfg_guidance.diffusion.denoiser import clip, denoiser
 from cfg_guidance.diffusion.noise import Noise
 from cfg_guidance.diffusion.samplers.ancestral import ancestral_step
 from cfg_guidance.diffusion.schedule import alpha_sigma
@@ -28,12 +28,15 @@ def distillation_loss(
     """
     w = (TRAINED_W * noise.uniform(1, 1, 1) ** 2).to(x.dtype)  # Most rows of a table have a small w.
 
-    def guided_x(z: Tensor, logsnr: Tensor) -> Tensor:
+    def guided(z: Tensor, logsnr: Tensor) -> Tensor:
         labels = torch.cat([c, torch.full_like(c, null_label)])
         cond, uncond = teacher(torch.cat([z, z]), logsnr.flatten().repeat(2), labels).chunk(2)
-        found = _x_of((1 + w) * cond - w * uncond, z, logsnr)
-        return clip(found) if clips else found
+        return (1 + w) * cond - w * uncond
 
+    def learnt(z: Tensor, logsnr: Tensor) -> Tensor:
+        return student(z, logsnr.flatten(), c.repeat(2), w.flatten().repeat(2))
+
+    guided_x = denoiser(guided, clip if clips else None)
     logsnr = LOGSNR_MEAN + LOGSNR_DEVIATION * noise.normal(1, 1, 1)
     alpha, sigma = alpha_sigma(logsnr)
     z = alpha * x + sigma * noise.normal(*x.shape[1:])
@@ -43,14 +46,9 @@ def distillation_loss(
         target = torch.cat([first, guided_x(next_z, logsnr + STEP)])
 
     z, logsnr, ws = torch.cat([z, next_z]), torch.cat([logsnr, logsnr + STEP]), torch.cat([w, w])
-    predicted = _x_of(student(z, logsnr.flatten(), c.repeat(2), ws.flatten()), z, logsnr)
+    predicted = denoiser(learnt, limit=None)(z, logsnr)
     if clips:  # Where both are clipped alike, there is nothing to learn.
         predicted = torch.where(clip(predicted) == target, target, predicted)
     # Over σ it is the error of v, and over 1 + w it has about one size for every w. The noisiest levels count less.
     alpha, sigma = alpha_sigma(logsnr)
     return ((predicted - target) * (alpha / LEAST_ALPHA).clamp(max=1) / (sigma * (1 + ws))).square().mean()
-
-
-def _x_of(eps: Tensor, z: Tensor, logsnr: Tensor) -> Tensor:
-    alpha, sigma = alpha_sigma(logsnr)
-    return (z - sigma * eps) / alpha
