@@ -17,6 +17,7 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.locks import is_held
 from cfg_guidance.store.folders import CLASSIFIER, LONE, RUN_NAME, STUDENTS, Run, step_of, studies_folder
 from cfg_guidance.store.records import RunRecord
+from cfg_guidance.store.shard_names import STRETCH, items_in
 
 CACHE = "cache"
 CELL = re.compile(r"w.+_[0-9a-f]{16}\.json")
@@ -24,8 +25,6 @@ FINDING = re.compile(r"([a-z]+_)?[0-9a-f]{16}\.json")
 """The record of a study or of a search."""
 SAMPLES = re.compile(r"w(?P<w>[^_]+)_T(?P<T>\d+)_seed(?P<seed>\d+)_[0-9a-f]{16}")
 """The name of a cell, or of a folder of samples."""
-STRETCH = re.compile(r"v(?:1|2-\d+-(?P<end>\d+))-by\d+")
-SHARD = re.compile(r"(\d+)-(\d+)\.safetensors")
 STEP = re.compile(r"step_\d{8}")
 TENSOR_END = re.compile(rb'"data_offsets":\[\d+,(\d{1,20})\]')
 LONGEST_HEADER = 100_000_000
@@ -86,11 +85,10 @@ class Drawn(NamedTuple):
         saved, ends, is_running = 0, [], False
         for name in names_in(folder):
             if stretch := STRETCH.fullmatch(name):
-                ends += [int(stretch["end"])] if stretch["end"] else []
+                ends += [int(stretch["stop"])] if stretch["stop"] else []
                 for file in names_in(folder / name):
-                    if shard := SHARD.fullmatch(file):
-                        saved += int(shard[2]) - int(shard[1])
-                    elif file.endswith(".lock"):
+                    saved += len(items_in(file))
+                    if file.endswith(".lock"):
                         is_running |= is_held(folder / name / file)
         return cls(saved, max(ends, default=None), is_running)
 

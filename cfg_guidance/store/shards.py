@@ -5,7 +5,6 @@ missing, computes it, and saves it. So none repeats another's work, and a kill l
 """
 
 import math
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
@@ -17,19 +16,16 @@ from tqdm import tqdm
 from cfg_guidance.runtime import ranks, stopping
 from cfg_guidance.runtime.console import progress, warn
 from cfg_guidance.runtime.locks import locked
+from cfg_guidance.store.shard_names import STRETCH, items_in, shard_name, stretch_name
 from cfg_guidance.store.tensor_files import DamagedFile, Tensors, load_sealed, save_sealed
 
-FORMAT = 2
 MOST_SHARDS = 1000
-SUFFIX = ".safetensors"
-STRETCH = re.compile(r"v(?:1|2-(\d+)-(\d+))-by(\d+)")
-"""A folder for the items from one number up to another, in shards of one size. Format 1 had one, for them all."""
 
 
 def items_saved(folder: Path, total: int = sys.maxsize) -> int:
     """Of the first `total`."""
-    bounds = (path.stem.split("-") for path in folder.glob(f"v*-by*/[0-9]*[0-9]{SUFFIX}"))
-    return sum(len(range(int(start), min(int(stop), total))) for start, stop in bounds)
+    parts = (items_in(path.name) for path in folder.glob("v*-by*/*"))
+    return sum(len(range(part.start, min(part.stop, total))) for part in parts)
 
 
 class Shards:
@@ -98,19 +94,19 @@ class Shards:
             with locked(self.folder / "size.lock"):
                 if (start := self._planned()[1]) < self.total:
                     size = self.size * math.ceil((self.total - start) / self.size / MOST_SHARDS)
-                    (self.folder / f"v{FORMAT}-{start}-{self.total}-by{size}").mkdir()
+                    (self.folder / stretch_name(range(start, self.total), size)).mkdir()
         return self._planned()[0]
 
     def _planned(self) -> tuple[dict[range, Path], int]:
         """The shards that have a place, as far as they are wanted, and where they end."""
         found = filter(None, (STRETCH.fullmatch(path.name) for path in self.folder.glob("v*")))
         paths, end = {}, 0
-        for stretch in sorted(found, key=lambda stretch: (int(stretch[1] or 0), stretch[0])):
-            if int(stretch[1] or 0) == end < self.total:
-                first, end, size = end, int(stretch[2] or self.total), int(stretch[3])
+        for stretch in sorted(found, key=lambda stretch: (int(stretch["start"] or 0), stretch[0])):
+            if int(stretch["start"] or 0) == end < self.total:
+                first, end, size = end, int(stretch["stop"] or self.total), int(stretch["size"])
                 for start in range(first, min(end, self.total), size):
                     part = range(start, min(start + size, end))
-                    paths[part] = self.folder / stretch[0] / f"{part.start}-{part.stop}{SUFFIX}"
+                    paths[part] = self.folder / stretch[0] / shard_name(part)
         return paths, end
 
     def _seal(self, part: range) -> str:

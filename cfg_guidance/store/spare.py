@@ -16,20 +16,10 @@ from cfg_guidance.errors import UserError
 from cfg_guidance.runtime.files import PARTIAL
 from cfg_guidance.store.cells import Cell, SearchRecord
 from cfg_guidance.store.folders import CLASSIFIER, Run, studies_folder
-from cfg_guidance.store.inventory import (
-    CELL,
-    FINDING,
-    SAMPLES,
-    SHARD,
-    STRETCH,
-    Drawn,
-    RunState,
-    entries_in,
-    names_in,
-    sampling_in,
-)
+from cfg_guidance.store.inventory import CELL, FINDING, SAMPLES, Drawn, RunState, entries_in, names_in, sampling_in
 from cfg_guidance.store.records import CheckpointRecord, Record
 from cfg_guidance.store.retention import spare_checkpoints
+from cfg_guidance.store.shard_names import SHARD, STRETCH
 from cfg_guidance.store.studies import StudyRecord
 
 HALF_WRITTEN = re.compile(rf"{re.escape(PARTIAL)}[a-z0-9_]{{8}}")

@@ -80,6 +80,9 @@ def test_an_interrupted_cell_shows_its_share_of_samples(cfg, trained, monkeypatc
         cfg("sweep w=1", fails=True)
     (folder,) = (trained / "drawn").iterdir()
     assert items_saved(folder) == 5
+    # As a program that syncs folders names a second copy.
+    next(folder.glob("v*/0-*.safetensors")).with_name("0-2-laptop-2.safetensors").touch()
+    assert items_saved(folder) == 5
     assert "w=1 T=4 seed=0 at step 6, 5 of 20 samples drawn (25%) To go on" in said(cfg)
     with locked(next(folder.glob("v*/*.lock"))):
         assert "(25%), running now" in said(cfg)
