@@ -78,6 +78,8 @@ def loose_photographs_and_the_hub():
     except OSError:
         pytest.skip("the Hugging Face hub is out of reach")
     save_photographs("photos", "china", 24)
+    for path in Path("photos").iterdir():  # A set of one square size is resized only on request.
+        Image.open(path).resize((64, 64)).save(path)
 
 
 WHAT_THE_READER_HAS = {"own-data": photographs_in_class_folders, "public-model": loose_photographs_and_the_hub}

@@ -112,7 +112,9 @@ class RunSettings:
             )
         unread = {key: None for key in ("range", "label") if not self._is_from(f"data.{key}", Tier.FILE, Tier.COMMAND)}
         inherits_init = self.beside and not self.is_classifier and not self._is_from("init", Tier.FILE, Tier.COMMAND)
-        unused = OF_TRAINING if request.checkpoint and not self.checkpoint else []
+        unused = [*OF_TRAINING] if request.checkpoint and not self.checkpoint else []
+        if not self.is_classifier:  # Its values are settled in its own run, where no recipe applies.
+            unused.append("classifier")
         return Settings.model_construct(
             **dict(schema),
             run=self.run,

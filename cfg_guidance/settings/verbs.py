@@ -85,7 +85,7 @@ VERBS = {
         {
             "p_uncond=0.1": "Train one model, which is shown no label for a tenth of its images.",
             "p_uncond=0.1,0.2,0.5 train.steps=3000": "Train three models, for 3,000 steps each.",
-            "train.learning_rate=1e-3,2e-3 train.seed=0,1,2": "Train an ablation of six runs.",
+            "train.learning_rate=0.01,0.02 train.seed=0,1,2": "Train an ablation of six runs.",
             "recipe=modern": "Train with newer methods than the paper's, which need fewer steps.",
             "train.score_every=250 train.score_w=0,1": "Measure FID and IS every 250 steps while training.",
             "train.wandb=my_project": "Send the curves to Weights & Biases too.",

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from helpers import TINY, noise_for, recipe_for, relative_error, settings_for, table_rows
 from scipy import linalg, stats
 from transformers import get_inverse_sqrt_schedule
@@ -122,6 +123,12 @@ def test_the_noisy_classifier_keeps_its_own_recipe():
     settings = settings_for("recipe=modern network=classifier")
     assert settings.components["optimizer"].name == "adam"
     assert settings.train == settings_for("network=classifier").train
+
+
+def test_the_printed_rate_of_the_classifier_is_the_one_that_it_trains_at(cfg):
+    model, classifier = yaml.safe_load_all(cfg("train recipe=modern guidance=classifier --cfg job").out)
+    assert "classifier" not in model
+    assert classifier["classifier"]["learning_rate"] == classifier["train"]["learning_rate"] == 0.02
 
 
 def test_the_values_that_stored_runs_know_as_modern_never_change():
