@@ -11,6 +11,7 @@ from rich.text import Text
 from cfg_guidance.reporting.claims import Claim
 from cfg_guidance.reporting.folding import GAP, Block, Strip, blocks_of, fold, parts_of
 from cfg_guidance.reporting.table import Table, Value
+from cfg_guidance.runtime.wording import command_lines
 
 USUAL_WIDTH, NARROWEST, WIDEST_PROSE = 80, 60, 100
 
@@ -45,24 +46,11 @@ def print_claims(claims: list[Claim]) -> None:
             continue
         lines += [line for sentence in claim.evidence for line in fold(sentence, width, f"{indent}  ", f"{indent}- ")]
         if claim.command:
-            lines += [f"{indent}To settle it:", *_command_lines(claim.command, width, f"{indent}  ")]
+            words = [word if word == "&&" else shlex.quote(word) for word in shlex.split(claim.command)]
+            lines += [f"{indent}To settle it:", command_lines(words, f"{indent}  ", width)]
         print("", *lines, sep="\n")
     if any(claim.verdict == "not run" for claim in claims):
         print("\nclaims.md and report.html give the commands for those that were not run.")
-
-
-def _command_lines(command: str, width: int, indent: str) -> list[str]:
-    """They can be pasted into a shell as they are."""
-    lines = [indent[:-1]]
-    for word in shlex.split(command):
-        typed = word if word == "&&" else shlex.quote(word)
-        if lines[-1].endswith(" &&"):
-            lines.append(indent[:-1])
-        elif len(f"{lines[-1]} {typed} \\") > width:
-            lines[-1] += " \\"
-            lines.append(f"{indent} ")
-        lines[-1] += f" {typed}"
-    return lines
 
 
 def _block_lines(block: Block, width: int) -> list[Text]:

@@ -31,15 +31,18 @@ def wrapped(text: str, first: str = "", later: str | None = None) -> str:
     return lines.replace("\0", " ")
 
 
-def command_lines(words: Sequence[str], indent: str) -> str:
+def command_lines(words: Sequence[str], indent: str, columns: int | None = None) -> str:
     """A long command is continued with backslashes, so that it can still be pasted into a shell."""
     lines = [indent + words[0]]
     for word in words[1:]:
-        if len(lines[-1]) + len(f" {word} \\") > width():
+        if lines[-1].endswith(" &&"):
+            lines.append(indent + word)
+        elif len(f"{lines[-1]} {word} \\") > (columns or width()):
+            lines[-1] += " \\"
             lines.append(f"{indent}    {word}")
         else:
             lines[-1] += f" {word}"
-    return " \\\n".join(lines)
+    return "\n".join(lines)
 
 
 def printable(text: str) -> str:
